@@ -1,0 +1,1 @@
+"""The CUDA back end. Importing this package loads no CUDA library."""
