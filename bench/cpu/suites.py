@@ -1,0 +1,172 @@
+"""What the CPU benchmark compares, and the target for each comparison.
+
+A suite's docstring is printed above its table.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bench.cpu.libraries import FAISS, GPUKM, SCIKIT_LEARN, SUPERKMEANS, Library, Task, gpukm_under
+from bench.cpu.race import race
+from bench.problems import Shape, overlapping_clusters, starting_centers, unit_interval_clusters
+from bench.results import Comparison, Measurement, slow_down, speed_up
+
+_SMALL = Shape(2000, 8, 5)
+_LLOYD_TARGETS = {
+    Shape(1_000_000, 3, 64): 4.0,
+    Shape(500_000, 16, 32): 3.0,
+    Shape(200_000, 128, 256): 1.8,
+    Shape(100_000, 128, 1024): 1.5,
+    Shape(30_000, 768, 256): 1.2,
+    _SMALL: 1.0,
+}
+_SHAPES = (Shape(500_000, 3, 64), Shape(200_000, 16, 32), Shape(50_000, 128, 256))
+_DIVERGENCE_SHAPES = (Shape(500_000, 16, 32), Shape(50_000, 128, 256))
+_DIVERGENCE_LIMITS = {
+    "kl": 1.5,
+    "generalized_i": 1.5,
+    "itakura_saito": 1.5,
+    "logistic": 1.5,
+    "spherical": 1.5,
+    "l1": None,
+}
+_PEERS = (SCIKIT_LEARN, FAISS, SUPERKMEANS)
+
+# Sets that k-means does not suit: clusters that are not convex, and series that need aligning.
+_UNSUITED = {"spiral", "chainlink", "ucr_trace"}
+_SPECTRA = "speech_power"
+_SPECTRA_CLUSTERS = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    shapes: tuple[Shape, ...] = ()
+    quick: bool = False
+    seed: int = 0
+    data: Path | None = None
+    repeats: int = 5
+    seeds: int = 3
+
+    def targets(self, standard: dict[Shape, float | None]) -> dict[Shape, float | None]:
+        """The shapes to run. A target is set for its own shape, and for no other."""
+        shapes = self.shapes or [_shrink(shape) if self.quick else shape for shape in standard]
+        return {shape: standard.get(shape) for shape in shapes}
+
+
+class Case(NamedTuple):
+    name: str
+    measurements: list[Measurement]
+    comparisons: list[Comparison]
+
+
+def lloyd(options: Options) -> Iterator[Case]:
+    """20 iterations in float32: speed-up over the fastest peer (the smallest shape: over
+    scikit-learn). SuperKMeans takes no initial centres, and draws its own rows."""
+    for shape, target in options.targets(_LLOYD_TARGETS).items():
+        task = _task("lloyd", overlapping_clusters(shape), shape.k)
+        peers = [SCIKIT_LEARN] if shape == _SMALL else _PEERS
+        yield _against(peers, str(shape), task, options.repeats, target)
+
+
+def default(options: Options) -> Iterator[Case]:
+    """A default fit in float32, seeding included: speed-up over scikit-learn's. Times, iterations
+    and costs are means over the seeds."""
+    for shape, target in options.targets(dict.fromkeys(_SHAPES, 3.0)).items():
+        task = _task("default", overlapping_clusters(shape), shape.k)
+        yield _against([SCIKIT_LEARN], str(shape), task, options.seeds, target)
+
+
+def float64(options: Options) -> Iterator[Case]:
+    """20 iterations in float64: speed-up over scikit-learn."""
+    for shape, target in options.targets(dict.fromkeys(_SHAPES, 2.0)).items():
+        task = _task("lloyd", overlapping_clusters(shape).astype(np.float64), shape.k)
+        yield _against([SCIKIT_LEARN], str(shape), task, options.repeats, target)
+
+
+def predict(options: Options) -> Iterator[Case]:
+    """Labelling float32 rows by the same centres: speed-up over scikit-learn."""
+    for shape, target in options.targets(dict.fromkeys(_SHAPES, 2.0)).items():
+        task = _task("predict", overlapping_clusters(shape), shape.k)
+        yield _against([SCIKIT_LEARN], str(shape), task, options.repeats, target)
+
+
+def divergences(options: Options) -> Iterator[Case]:
+    """20 iterations on float32 rows in (0, 1): each divergence's time ÷ our squared Euclidean's."""
+    for shape in options.targets(dict.fromkeys(_DIVERGENCE_SHAPES)):
+        task = _task("lloyd", unit_interval_clusters(shape), shape.k)
+        limits = _DIVERGENCE_LIMITS
+        if shape not in _DIVERGENCE_SHAPES:
+            limits = dict.fromkeys(limits)
+        yield _against_euclidean(limits, str(shape), task, options.repeats)
+
+
+def unseen(options: Options) -> Iterator[Case]:
+    """As `lloyd`, on shapes and rows drawn from `--seed`, which nothing was tuned on."""
+    for shape in options.targets(dict.fromkeys(_draw_shapes(options.seed))):
+        task = _task("lloyd", overlapping_clusters(shape, options.seed), shape.k)
+        yield _against(_PEERS, str(shape), task, options.repeats, None)
+
+
+def data(options: Options) -> Iterator[Case]:
+    """The dense sets of `--data`: speed-up over scikit-learn, for a default fit (means over the
+    seeds) and for up to 20 iterations. For power spectra, Itakura-Saito's time ÷ our squared
+    Euclidean's."""
+    for path in sorted(options.data.glob("*.npz")):
+        with np.load(path) as arrays:
+            X, labels = arrays.get("X"), arrays.get("y")
+        if X is None or X.ndim != 2 or path.stem in _UNSUITED:
+            continue
+        X = X if X.dtype == np.float64 else X.astype(np.float32)
+        if path.stem == _SPECTRA:
+            task = _task("lloyd", X, _SPECTRA_CLUSTERS)
+            yield _against_euclidean({"itakura_saito": 1.5}, path.stem, task, options.repeats)
+        elif labels is not None:
+            k = len(np.unique(labels))
+            name = f"{path.stem} ({Shape(*X.shape, k)})"
+            # These fits are short, and their cost swings by tens of percent with the seed.
+            seeds = options.seeds if options.quick else 3 * options.seeds
+            for operation, rounds in ("default", seeds), ("lloyd", options.repeats):
+                task = _task(operation, X, k)
+                yield _against([SCIKIT_LEARN], f"{name} {operation}", task, rounds, None)
+
+
+SUITES: dict[str, Callable[[Options], Iterator[Case]]] = {
+    suite.__name__: suite for suite in (lloyd, default, float64, predict, divergences, unseen, data)
+}
+
+
+def _task(operation: str, X: np.ndarray, k: int) -> Task:
+    return Task(operation, X, starting_centers(X, k))
+
+
+def _against(
+    peers: Sequence[Library], name: str, task: Task, rounds: int, target: float | None
+) -> Case:
+    ours, *theirs = measured = race(task, [GPUKM, *peers], rounds)
+    return Case(name, measured, [speed_up(name, ours, theirs, target)])
+
+
+def _against_euclidean(limits: dict[str, float | None], name: str, task: Task, rounds: int) -> Case:
+    libraries = [gpukm_under(divergence) for divergence in ("squared_euclidean", *limits)]
+    base, *others = measured = race(task, libraries, rounds)
+    rows = [
+        slow_down(f"{name} {divergence}", other, base, limit)
+        for (divergence, limit), other in zip(limits.items(), others, strict=True)
+    ]
+    return Case(name, measured, rows)
+
+
+def _shrink(shape: Shape) -> Shape:
+    return Shape(min(shape.n, max(shape.n // 20, 20 * shape.k)), shape.d, shape.k)
+
+
+def _draw_shapes(seed: int) -> Iterable[Shape]:
+    """One narrow, one middling and one wide shape, each about a second's work for a peer."""
+    rng = np.random.default_rng(seed)
+    for d_range in (2, 12), (12, 100), (100, 600):
+        d, k = (int(np.exp(rng.uniform(*np.log(span)))) for span in (d_range, (8, 400)))
+        yield Shape(min(4_000_000_000 // ((d + 32) * (k + 32)), 1_000_000), d, k)

@@ -1,0 +1,73 @@
+"""The rows that the benchmarks cluster."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+ITERATIONS = 20
+
+_CHUNK_VALUES = 1 << 21
+_OFFSET = 3.0
+_BACKGROUND_SHARE = 0.05
+
+
+class Shape(NamedTuple):
+    n: int
+    d: int
+    k: int
+
+    def __str__(self) -> str:
+        return f"{_short(self.n)}, {self.d}, {self.k}"
+
+
+def overlapping_clusters(shape: Shape, seed: int = 0) -> np.ndarray:
+    """float32 rows from overlapping Gaussians, off the origin, over a background of noise.
+
+    Variance falls off along random directions, as in real features. With equal variance in
+    hundreds of dimensions, clusters are either far apart or invisible, and Lloyd's algorithm
+    stops within a few iterations.
+    """
+    n, d, k = shape
+    rng = np.random.default_rng(seed)
+    means = rng.standard_normal((2 * k, d), np.float32)
+    rotation = np.linalg.qr(rng.standard_normal((d, d))).Q
+    mixing = (rotation / np.sqrt(np.arange(1, d + 1))[:, None]).astype(np.float32)
+    offset = np.float32(_OFFSET * np.sqrt(np.square(mixing).sum() / d))
+
+    X = np.empty((n, d), np.float32)
+    chunks = np.array_split(X, -(-n * d // _CHUNK_VALUES))
+
+    def draw(chunk: np.ndarray, stream: np.random.Generator) -> None:
+        stream.standard_normal(dtype=np.float32, out=chunk)
+        chunk[stream.random(len(chunk)) < _BACKGROUND_SHARE] *= 2
+        chunk += 0.5 * means[stream.integers(len(means), size=len(chunk))]
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(draw, chunks, rng.spawn(len(chunks))))
+    for chunk in chunks:  # BLAS brings its own threads.
+        np.add(chunk @ mixing, offset, out=chunk)
+    return X
+
+
+def unit_interval_clusters(shape: Shape, seed: int = 0) -> np.ndarray:
+    """The same clusters squashed into (0, 1), which every divergence accepts."""
+    X = overlapping_clusters(shape, seed)
+    sample = X[:1000].copy()
+    X -= sample.mean()
+    X *= 0.35 / sample.std()
+    np.tanh(X, out=X)
+    X *= 0.499
+    X += 0.5
+    return X
+
+
+def starting_centers(X: np.ndarray, k: int) -> np.ndarray:
+    """k rows, drawn without replacement, from which every library starts."""
+    return X[np.random.default_rng(0).choice(len(X), k, replace=False)]
+
+
+def _short(count: int) -> str:
+    if count % 1_000_000 == 0:
+        return f"{count // 1_000_000}M"
+    return f"{count // 1000}k" if count >= 10_000 and count % 1000 == 0 else str(count)

@@ -1,0 +1,85 @@
+"""What a benchmark measured, and when that meets a target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from bench.problems import ITERATIONS
+
+COST_TOLERANCE = 1.005
+
+
+@dataclass
+class Measurement:
+    """One library on one problem. What could not be measured is None."""
+
+    name: str
+    first_seconds: float | None = None
+    seconds: float | None = None
+    """The statistic of `samples` that the table states."""
+    samples: list[float] = field(default_factory=list)
+    peak_bytes: int | None = None
+    iterations: float | None = None
+    cost: float | None = None
+    shared_start: bool = False
+    """Whether it began from the problem's own initial centres."""
+    wrong_labels: int | None = None
+    repeatable: bool | None = None
+    blas: str | None = None
+    error: str | None = None
+
+
+@dataclass
+class Comparison:
+    """Our time against another's. A verdict of None means that there is no target."""
+
+    case: str
+    seconds: float | None = None
+    against: str | None = None
+    against_seconds: float | None = None
+    ratio: float | None = None
+    cost_ratio: float | None = None
+    target: str | None = None
+    verdict: str | None = None
+
+
+def speed_up(
+    case: str, ours: Measurement, peers: Sequence[Measurement], target: float | None
+) -> Comparison:
+    """How many times faster we are than the fastest peer. It counts only at equal quality."""
+    row = Comparison(case, ours.seconds, target=None if target is None else f"≥ {target:g}×")
+    finished = [peer for peer in peers if not peer.error]
+    if ours.error or not finished:
+        row.verdict = "gpukm failed" if ours.error else "no peer ran"
+        return row
+    peer = min(finished, key=lambda each: each.seconds)
+    row.against, row.against_seconds = peer.name, peer.seconds
+    row.ratio = peer.seconds / ours.seconds
+    row.cost_ratio = ours.cost / peer.cost if peer.cost else None
+
+    same_work = ours.shared_start and peer.shared_start and ours.iterations == peer.iterations
+    if not (same_work or ours.cost <= COST_TOLERANCE * peer.cost):
+        row.verdict = "cost too high to count"
+    elif target is not None:
+        row.verdict = "met" if row.ratio >= target else "missed"
+    return row
+
+
+def slow_down(case: str, ours: Measurement, base: Measurement, limit: float | None) -> Comparison:
+    """How many times longer one of our fits takes than another, at the same iteration count."""
+    row = Comparison(case, ours.seconds, target=None if limit is None else f"≤ {limit:g}×")
+    if ours.error or base.error:
+        row.verdict = "gpukm failed"
+        return row
+    row.against, row.against_seconds = base.name, base.seconds
+    row.ratio = ours.seconds / base.seconds
+    if not ours.iterations == base.iterations == ITERATIONS:
+        row.verdict = "converged too early to count"
+    elif limit is not None:
+        row.verdict = "met" if row.ratio <= limit else "missed"
+    return row
+
+
+def describe(error: BaseException) -> str:
+    """`error` in one line that fits a table."""
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {lines[0][:160]}"
