@@ -85,8 +85,12 @@ def cache_directory() -> Path:
     """Where gpukm keeps what it can rebuild. The folder may be missing or read-only."""
     if chosen := os.environ.get("GPUKM_CACHE_DIR"):
         return Path(chosen)
-    # Unlike Path.home, expanduser does not raise in a container whose user has no home.
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "gpukm"
+    if caches := os.environ.get("XDG_CACHE_HOME"):
+        return Path(caches) / "gpukm"
+    try:
+        return Path.home() / ".cache" / "gpukm"
+    except RuntimeError:  # A container's user can have no home.
+        return Path(_scratch_directory().name)
 
 
 def nvrtc_version() -> tuple[int, int]:
