@@ -1,5 +1,6 @@
 """The stand-in for CuPy refuses what CuPy refuses, and counts what costs time on a GPU."""
 
+import functools
 import inspect
 import os
 import pickle
@@ -166,7 +167,8 @@ def test_the_stand_in_offers_only_what_cupy_has():
     cupy = pytest.importorskip("cupy")
     for path, module in modules.stand_ins().items():
         if path.startswith("cupy"):
-            assert public_names(module) <= set(dir(sys.modules[path]))
+            real = functools.reduce(getattr, path.split(".")[1:], cupy)
+            assert public_names(module) <= public_names(real)
     stand_in = modules.stand_ins()["cupy"]
     assert public_names(stand_in.ndarray) <= public_names(cupy.ndarray)
     assert public_names(stand_in.cuda.Device) <= public_names(cupy.cuda.Device)
