@@ -1,0 +1,37 @@
+"""k-means for Bregman divergences: exact, repeatable, and fast on GPUs and CPUs.
+
+Names are imported on first use, so `import gpukm` loads neither scikit-learn nor a GPU library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpukm import divergences
+    from gpukm.divergences import Divergence
+    from gpukm.errors import DeviceError, ModelFormatError
+    from gpukm.estimators import GeneralizedKMeans, load
+
+__version__ = "0.1.0"
+__all__ = [
+    "DeviceError",
+    "Divergence",
+    "GeneralizedKMeans",
+    "ModelFormatError",
+    "divergences",
+    "load",
+]
+
+_HOMES = {"Divergence": "divergences", "DeviceError": "errors", "ModelFormatError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'gpukm' has no attribute {name!r}")
+    if name == "divergences":
+        return import_module("gpukm.divergences")
+    return getattr(import_module(f"gpukm.{_HOMES.get(name, 'estimators')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,93 @@
+"""Assigning rows to centres, and the totals of the clusters that result."""
+
+from dataclasses import dataclass
+from operator import add
+
+from gpukm.arrays import Array
+from gpukm.backends.fixed_point import FixedPoint
+from gpukm.data import Block, step
+from gpukm.data.steps import nothing
+from gpukm.divergences.geometry import Geometry
+from gpukm.records import record
+
+
+@record
+class Centres:
+    """Stored centres. Steps that get the same `number` may reuse the labels found for it."""
+
+    geometry: Geometry
+    values: Array
+    number: int
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def points(self) -> Array:
+        return self.geometry.points(self.values)
+
+
+@dataclass
+class _Membership:
+    """The totals that go with some labels, kept so that only changed rows need be summed."""
+
+    labels: Array | None
+    totals: Array
+
+
+def labels_of(block: Block, centres: Centres) -> Array:
+    """The label of each of the block's rows."""
+    rows = block.rows(centres.geometry)
+    return rows.cache.get("labels", centres.number, lambda: _assign(block, centres))
+
+
+def _assign(block: Block, centres: Centres, halt: Array | None = None) -> Array:
+    if len(centres) == 1:
+        return block.backend.xp.zeros(len(block), dtype="int32")
+    return block.backend.assign(block.rows(centres.geometry), centres.points, halt)
+
+
+@step(add)
+def cluster_totals(
+    block: Block, centres: Centres, number_format: FixedPoint, halt: Array | None
+) -> Array:
+    """Each cluster's fixed-point totals. Under a `halt` flag that is set, they may be stale."""
+    backend, rows = block.backend, block.rows(centres.geometry)
+    xp, shape = backend.xp, (len(centres), number_format.limbs, rows.width + 1)
+    known = rows.cache.get(
+        "membership",
+        (shape, number_format.key),
+        lambda: _Membership(None, xp.zeros(shape, dtype="int64")),
+    )
+    if halt is None or known.labels is None:
+        labels, halt = labels_of(block, centres), None
+    else:
+        rows.cache.drop("labels")
+        labels = xp.where(halt, known.labels, _assign(block, centres, halt))
+    totals = backend.accumulate(rows, number_format, known.totals, labels, known.labels)
+    known.labels, known.totals = labels, totals
+    return totals
+
+
+@step(nothing)
+def write_labels(block: Block, centres: Centres) -> None:
+    block.columns["labels"] = labels_of(block, centres)
+
+
+@step(nothing)
+def write_nearest(block: Block, centres: Centres, m: int) -> None:
+    """Each row's `m` nearest centres in order, and its costs under them."""
+    backend, rows = block.backend, block.rows(centres.geometry)
+    if m == 1:
+        labels = labels_of(block, centres)
+        found = labels[:, None], backend.paired(rows, centres.points, labels)[:, None]
+    else:
+        found = backend.nearest(rows, centres.points, m)
+    block.columns["labels"], block.columns["costs"] = found
+
+
+@step(nothing)
+def write_pairwise(block: Block, centres: Centres, dtype: str, as_distances: bool) -> None:
+    """Each row's cost under every centre."""
+    rows = block.rows(centres.geometry)
+    block.columns["costs"] = block.backend.pairwise(rows, centres.points, dtype, as_distances)

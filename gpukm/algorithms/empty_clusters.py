@@ -1,0 +1,69 @@
+"""Giving empty clusters a row each."""
+
+from functools import reduce
+
+import numpy as np
+
+from gpukm.algorithms.assignment import Centres, labels_of
+from gpukm.algorithms.problem import Problem, Update
+from gpukm.algorithms.sampling import Pick, race
+from gpukm.arrays import to_host
+from gpukm.backends.ordering import smallest
+from gpukm.backends.rows import Rows
+from gpukm.data import Block, step
+
+_SPARE_ROWS = 256
+"""Rows fetched beyond those needed, because some will be copies of each other."""
+
+
+def reseed(problem: Problem, centres: Centres, update: Update, key: int | None) -> Update:
+    """Move a row into each empty cluster: the farthest from its centre, or with `key` a random one.
+
+    A row takes its copies along, so that a weight acts as repeated rows. A cluster stays empty if
+    every row already sits on a centre.
+    """
+    xp, geometry = problem.dataset.xp, problem.geometry
+    empty = np.flatnonzero(to_host(update.weights) == 0)
+    pick = problem.dataset.run(pick_outsiders, centres, 2 * len(empty) + _SPARE_ROWS, key)
+    donors = pick.notes[:, 1].astype("int64")
+    alone = problem.stored(geometry.unlift(geometry.lift(pick.points)))
+    # The mean of equal rows can miss them by a rounding, which is no reason to move one.
+    tolerance = 2 * np.finfo(problem.dtype).eps + 2.0**-40 * geometry.averages_gradients
+    apart = (abs(alone - centres.values[donors]) > tolerance * abs(alone)).any(axis=1)
+
+    movers, targets, seen = [], [], dict[bytes, int]()
+    for i, (point, free) in enumerate(zip(to_host(pick.points + 0.0), to_host(apart), strict=True)):
+        if free and (place := seen.setdefault(point.tobytes(), len(seen))) < len(empty):
+            movers.append(i)
+            targets.append(empty[place])
+    if not movers:
+        return update
+    moved, into = xp.asarray(movers), xp.asarray(targets)
+    if geometry.manhattan:  # Medians are not made from totals.
+        reseeded = update.centres.copy()
+        reseeded[into] = alone[moved]
+        return Update(update.totals, update.weights, update.means, reseeded)
+    lifted = Rows(geometry.lift(pick.points[moved]), pick.weights[moved])
+    moves = into.astype("int32"), donors[moved].astype("int32")
+    totals = problem.dataset.backend.accumulate(
+        lifted, problem.number_format, update.totals, *moves
+    )
+    return problem.update_from(totals, centres.values)
+
+
+@step(Pick.merge)
+def pick_outsiders(block: Block, centres: Centres, count: int, key: int | None) -> Pick:
+    """Rows that have weight and are not on their centre, noted with their labels."""
+    backend, rows, labels = block.backend, block.rows(centres.geometry), labels_of(block, centres)
+    xp, costs = backend.xp, backend.paired(rows, centres.points, labels)
+    if key is not None:
+        return race(block, rows, xp.sign(costs, out=costs), key, count, labels)
+    if rows.weights is not None:
+        costs *= rows.weights > 0
+
+    def farthest(span: slice) -> Pick:
+        ranks = xp.where(costs[span] > 0, -costs[span], xp.inf)
+        index = smallest(ranks, count)
+        return Pick.of(rows, count, index + span.start, ranks[index], labels)
+
+    return reduce(Pick.merge, map(farthest, backend.spans(len(rows), 1)))

@@ -1,0 +1,69 @@
+"""A whole fit: seeding, Lloyd's algorithm and restarts, ending with an exact last pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpukm.algorithms.assignment import Centres, write_labels
+from gpukm.algorithms.lloyd import LloydRules, LloydRun, lloyd
+from gpukm.algorithms.problem import Problem, Update
+from gpukm.algorithms.progress import Progress
+from gpukm.algorithms.scoring import ClusterCosts, cluster_costs, cluster_sizes
+from gpukm.algorithms.seeding import seed
+from gpukm.arrays import Array, to_host
+from gpukm.backends.counter_rng import derive
+from gpukm.data import Dataset
+
+
+@dataclass(frozen=True)
+class Start:
+    """How to begin: from `centres` if there are any, and otherwise by seeding `restarts` times."""
+
+    k: int
+    method: str
+    rounds: int
+    restarts: int
+    seed: int
+    centres: Array | None = None
+
+
+@dataclass
+class Clustering:
+    """A run, and the last pass over its stored centres."""
+
+    run: LloydRun
+    centres: Centres
+    update: Update
+    costs: ClusterCosts
+
+
+def kmeans(problem: Problem, start: Start, rules: LloydRules, progress: Progress) -> Clustering:
+    """The clustering of least cost; the earliest, if several tie."""
+
+    def attempt(number: int) -> Clustering:
+        key, centres = derive(start.seed, number), start.centres
+        if centres is None:
+            with progress.stage("seeding", start.k, number) as advance:
+                centres = seed(problem, start.k, start.method, start.rounds, key, advance)
+        with progress.stage("iterating", rules.max_iter, number) as advance:
+            run = lloyd(problem, centres, rules, derive(key, "reseed"), advance)
+        return _last_pass(problem, run, rules)
+
+    return min(map(attempt, range(start.restarts)), key=lambda found: found.costs.total)
+
+
+def _last_pass(problem: Problem, run: LloydRun, rules: LloydRules) -> Clustering:
+    centres = problem.named(run.centres)
+    update = problem.assess(centres)
+    if rules.empty_cluster == "drop" and not update.weights.all():
+        centres = problem.named(centres.values[update.weights > 0])
+        update = problem.assess(centres)
+    anchors = update.means if problem.geometry.euclidean else centres.values
+    costs = cluster_costs(problem.dataset, centres, problem.weights, anchors)
+    return Clustering(run, centres, update, costs)
+
+
+def label_rows(dataset: Dataset, centres: Centres) -> np.ndarray:
+    """Write the column `labels`, and return the number of rows in each cluster."""
+    dataset.run(write_labels, centres)
+    return to_host(dataset.run(cluster_sizes, centres))

@@ -1,0 +1,131 @@
+"""Lloyd's algorithm (Lloyd, 1982), for Bregman divergences (Banerjee et al., JMLR 2005).
+
+The update and the stop test run in the Dataset's own arrays. On a GPU the loop therefore queues
+several iterations behind a flag, and only then looks to see where it should have stopped.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpukm.algorithms.assignment import Centres
+from gpukm.algorithms.empty_clusters import reseed
+from gpukm.algorithms.history import History, largest_movement
+from gpukm.algorithms.problem import Problem, Update
+from gpukm.algorithms.scoring import cluster_costs
+from gpukm.arrays import Array
+from gpukm.backends.counter_rng import derive
+
+
+@dataclass(frozen=True)
+class LloydRules:
+    max_iter: int
+    tol: float
+    convergence: str = "relative"
+    empty_cluster: str = "reseed_farthest"
+
+
+@dataclass
+class LloydRun:
+    centres: Array
+    iterations: int
+    stop_reason: str
+    history: History
+
+
+@dataclass
+class _Iteration:
+    centres: Centres
+    update: Update
+    needs_host: Array
+    """Set when the fit may have converged, or a cluster is empty."""
+
+
+def lloyd(
+    problem: Problem,
+    centres: Array,
+    rules: LloydRules,
+    key: int,
+    on_iteration: Callable[[], object] = lambda: None,
+) -> LloydRun:
+    """Improve `centres` until they settle. `key` names the random stream for reseeding."""
+    history, settled = History(problem.geometry), _stop_test(problem, rules)
+    measures = rules.convergence == "cost" or not problem.geometry.has_cost_identity
+    deepest = 1 if measures else problem.dataset.backend.queue_depth
+    done, depth = 0, 1
+    while done < rules.max_iter:
+        queue = _run_ahead(problem, centres, settled, min(depth, rules.max_iter - done))
+        depth = min(2 * depth, deepest)
+        for iteration, needs_host in zip(queue, _flags(problem, queue), strict=True):
+            done += 1
+            before, centres = iteration.centres.values, iteration.update.centres
+            if measures:
+                costs = cluster_costs(problem.dataset, iteration.centres, problem.weights)
+                history.measured.append(costs.total)
+            if needs_host:
+                before, centres = _fill_or_drop(problem, iteration, rules, derive(key, done))
+            history.add(iteration.centres.values, iteration.update, before, centres)
+            on_iteration()
+            if needs_host and settled(before, centres):
+                unchanged = bool((before == centres).all())
+                reason = "labels_unchanged" if unchanged else rules.convergence
+                return LloydRun(centres, done, reason, history)
+            if rules.convergence == "cost" and _cost_settled(history.measured, rules.tol):
+                return LloydRun(centres, done, "cost", history)
+            if needs_host:  # Whatever was queued after this iteration did not run.
+                depth = 1
+                break
+    return LloydRun(centres, done, "max_iter", history)
+
+
+def _run_ahead(
+    problem: Problem, centres: Array, settled: Callable[[Array, Array], Array], count: int
+) -> list[_Iteration]:
+    queue: list[_Iteration] = []
+    halt = None
+    for _ in range(count):
+        named = problem.named(centres)
+        update = problem.update(named, halt)
+        flag = settled(centres, update.centres) | ~update.weights.all()
+        halt = flag if halt is None else halt | flag
+        queue.append(_Iteration(named, update, halt))
+        centres = update.centres
+    return queue
+
+
+def _flags(problem: Problem, queue: list[_Iteration]) -> list[bool]:
+    """The one wait for the device in a whole queue."""
+    if len(queue) == 1:
+        return [bool(queue[0].needs_host)]
+    return list(problem.dataset.xp.stack([iteration.needs_host for iteration in queue]).tolist())
+
+
+def _fill_or_drop(
+    problem: Problem, iteration: _Iteration, rules: LloydRules, key: int
+) -> tuple[Array, Array]:
+    """The centres before and after an iteration, once its empty clusters are dealt with."""
+    before, update = iteration.centres.values, iteration.update
+    occupied = update.weights > 0
+    if occupied.all():
+        return before, update.centres
+    if rules.empty_cluster == "drop":
+        return before[occupied], update.centres[occupied]
+    at_random = rules.empty_cluster == "reseed_random"
+    return before, reseed(problem, iteration.centres, update, key if at_random else None).centres
+
+
+def _stop_test(problem: Problem, rules: LloydRules) -> Callable[[Array, Array], Array]:
+    """A test of the centres before and after an update. Centres that stand still always pass.
+
+    That is the test for unchanged labels too, since the same labels give the same centres.
+    """
+    if rules.tol == 0 or rules.convergence == "cost":
+        return lambda before, after: (before == after).all()
+    if rules.convergence == "movement":
+        return lambda before, after: largest_movement(before, after) < rules.tol
+    cost, points = problem.geometry.cost, problem.geometry.points
+    limit = rules.tol * problem.mean_cost / problem.dataset.width
+    return lambda before, after: cost(points(after), points(before)).sum() <= limit
+
+
+def _cost_settled(costs: list[float], tol: float) -> bool:
+    return len(costs) > 1 and abs(costs[-2] - costs[-1]) < tol * costs[-2]

@@ -1,0 +1,138 @@
+"""A Dataset that has been checked and measured, ready to be clustered."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpukm.algorithms import survey
+from gpukm.algorithms.assignment import Centres, cluster_totals
+from gpukm.algorithms.medians import weighted_medians
+from gpukm.algorithms.scoring import cluster_costs
+from gpukm.arrays import Array
+from gpukm.backends.fixed_point import Extent, FixedPoint
+from gpukm.data import Dataset
+from gpukm.divergences.geometry import Geometry
+
+_SMALLEST_DATA = 1e-100
+_SMALLEST_FLOOR = 1e-200
+
+
+@dataclass
+class Update:
+    """What one assignment says about its clusters."""
+
+    totals: Array
+    weights: Array
+    means: Array
+    """The points of which the clusters' mean lifts are the lifts; the old centres where empty."""
+    centres: Array
+
+
+@dataclass
+class Problem:
+    """Rows, the geometry to cluster them in, and the formats of their sums and centres."""
+
+    dataset: Dataset
+    geometry: Geometry
+    number_format: FixedPoint
+    weights: Extent
+    dtype: Any
+
+    @classmethod
+    def from_input(cls, dataset: Dataset, geometry: Geometry) -> "Problem":
+        """Check a user's rows and weights, and set the geometry's floor from them."""
+        weights = survey.check_weights(dataset)
+        if weights.high[0] == 0:
+            raise ValueError("Every sample_weight is zero. At least one weight must be non-zero.")
+        extent = survey.check_rows(dataset, geometry)
+        largest = max(-extent.low.min(), extent.high.max())
+        if 0 < largest < _SMALLEST_DATA:
+            raise ValueError(
+                f"The largest magnitude in X is {largest:g}, and squares of such values "
+                "underflow. Rescale the data."
+            )
+        if geometry.spherical and dataset.run(survey.extent_of_weights, geometry).high[0] == 0:
+            raise ValueError("Every row of X is zero, and spherical clusters by direction.")
+        if geometry.divergence.logarithmic:
+            least = extent.tiny.min()
+            floor = geometry.smoothing * (least if np.isfinite(least) else 1.0)
+            geometry = replace(geometry, floor=max(float(floor), _SMALLEST_FLOOR))
+        if geometry.spherical or geometry.averages_gradients:
+            extent = dataset.run(survey.extent_of_rows, geometry)
+        return cls._measured(dataset, geometry, extent, weights, dataset.dtype)
+
+    def of_points(self, points: Array, weights: Array) -> "Problem":
+        """The same kind of problem for a few weighted points that the algorithm holds."""
+        dataset, geometry = (
+            self.dataset.local(points, weights),
+            replace(self.geometry, transform=None),
+        )
+        extents = survey.extent_of_rows, survey.extent_of_weights
+        return self._measured(
+            dataset, geometry, *(dataset.run(extent, geometry) for extent in extents), self.dtype
+        )
+
+    @classmethod
+    def _measured(
+        cls, dataset: Dataset, geometry: Geometry, values: Extent, weights: Extent, dtype: Any
+    ) -> "Problem":
+        number_format = FixedPoint.covering(
+            values, weights, dataset.size, dtype.itemsize, dataset.xp
+        )
+        return cls(dataset, geometry, number_format, weights, dtype)
+
+    def named(self, centres: Array) -> Centres:
+        """Stored centres, under a name by which blocks can recognise them."""
+        return Centres(self.geometry, centres, self.dataset.fresh_number())
+
+    def stored(self, points: Array) -> Array:
+        """Points in the form in which a model keeps its centres."""
+        return self.geometry.points(points).astype(self.dtype)
+
+    def update(self, centres: Centres, halt: Array | None = None) -> Update:
+        """One step of Lloyd's algorithm: assign every row, and find each cluster's best centre."""
+        update = self.assess(centres, halt)
+        if self.geometry.manhattan:
+            medians = weighted_medians(self.dataset, centres, update.weights)
+            update.centres = self.stored(medians)
+        return update
+
+    def assess(self, centres: Centres, halt: Array | None = None) -> Update:
+        """Assign every row, and find each cluster's weight and mean."""
+        totals = self.dataset.run(cluster_totals, centres, self.number_format, halt)
+        return self.update_from(totals, centres.values)
+
+    def update_from(self, totals: Array, centres: Array) -> Update:
+        """The means of `totals`. A cluster with no weight, or no direction, keeps its centre."""
+        xp = self.dataset.xp
+        weights, averages = self.number_format.averages(totals)
+        means = xp.where(weights[:, None] > 0, self.geometry.unlift(averages), centres)
+        stored = self.stored(means)
+        if self.geometry.spherical:
+            moved = (weights > 0) & (means != 0).any(axis=1)
+            stored = xp.where(moved[:, None], stored, centres)
+        return Update(totals, weights, means, stored)
+
+    def centre_of(self, update: Update) -> Array:
+        """The best centres as points, before they are rounded for storage."""
+        if self.geometry.manhattan or self.geometry.spherical:
+            return self.geometry.points(update.centres)
+        return update.means
+
+    def merged(self, update: Update) -> Update:
+        """The clusters of `update` as one, without a pass. Medians cannot be merged."""
+        return self.update_from(update.totals.sum(axis=0)[None], update.centres[:1])
+
+    @cached_property
+    def overall(self) -> Update:
+        """All rows as one cluster."""
+        start = self.dataset.xp.ones((1, self.dataset.width), dtype=self.dtype)
+        return self.update(self.named(start))
+
+    @cached_property
+    def mean_cost(self) -> float:
+        """The rows' mean divergence from their overall centre."""
+        costs = cluster_costs(self.dataset, self.named(self.centre_of(self.overall)), self.weights)
+        return costs.total / float(costs.weights.sum())

@@ -1,0 +1,62 @@
+"""Picking a few rows out of a Dataset, the same ones however it is cut into blocks."""
+
+from gpukm.arrays import Array, namespace
+from gpukm.backends.ordering import smallest
+from gpukm.backends.rows import Rows
+from gpukm.data import Block, step
+from gpukm.divergences.geometry import Geometry
+from gpukm.records import record
+
+
+@record
+class Pick:
+    """The rows with the smallest ranks, in order; on a tie, the earlier row comes first."""
+
+    count: int
+    """How many were asked for. There are fewer when too few rows have a finite rank."""
+    ranks: Array
+    points: Array
+    notes: Array
+    """Some numbers about each row, as the step that picked it chooses."""
+
+    def __len__(self) -> int:
+        return len(self.ranks)
+
+    @classmethod
+    def of(cls, rows: Rows, count: int, index: Array, ranks: Array, *notes: Array) -> "Pick":
+        """The rows `index`, with their weights and their entries of each per-row note."""
+        xp = namespace(ranks)
+        if len(index) and not ranks[-1] < xp.inf:
+            index = index[: int((ranks < xp.inf).sum())]
+        table = xp.ones((len(index), 1 + len(notes)))
+        for column, note in enumerate((rows.weights, *notes)):
+            if note is not None:
+                table[:, column] = note[index]
+        return cls(count, ranks[: len(index)], rows.points(index), table)
+
+    @property
+    def weights(self) -> Array:
+        return self.notes[:, 0]
+
+    def merge(self, other: "Pick") -> "Pick":
+        xp = namespace(self.ranks)
+        ranks = xp.concatenate([self.ranks, other.ranks])
+        kept = smallest(ranks, self.count)
+        points = xp.concatenate([self.points, other.points])[kept]
+        return Pick(
+            self.count, ranks[kept], points, xp.concatenate([self.notes, other.notes])[kept]
+        )
+
+
+def race(
+    block: Block, rows: Rows, rates: Array | None, key: int, count: int, *notes: Array
+) -> Pick:
+    """Rows drawn without replacement, in proportion to weight times rate."""
+    index, times = block.backend.race(rows, rates, key, block.offset, count)
+    return Pick.of(rows, count, index, times, *notes)
+
+
+@step(Pick.merge)
+def sample_rows(block: Block, geometry: Geometry, key: int, count: int) -> Pick:
+    """Distinct rows, drawn in proportion to their weights."""
+    return race(block, block.rows(geometry), None, key, count)

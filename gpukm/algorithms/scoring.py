@@ -1,0 +1,82 @@
+"""The exact cost of each cluster, summed so that the order of rows does not matter."""
+
+import math
+from dataclasses import dataclass
+from operator import add
+
+import numpy as np
+
+from gpukm.algorithms.assignment import Centres, labels_of
+from gpukm.arrays import Array, to_host
+from gpukm.backends.fixed_point import Extent, FixedPoint
+from gpukm.backends.rows import Rows
+from gpukm.data import Block, Dataset, step
+
+
+@dataclass
+class ClusterCosts:
+    """Weighted sums over each cluster's rows, on the host."""
+
+    weights: np.ndarray
+    costs: np.ndarray
+    radii: np.ndarray | None
+    """The sum of distances from the anchor, where anchors were given."""
+
+    @property
+    def total(self) -> float:
+        return math.fsum(self.costs.tolist())
+
+
+def cluster_costs(
+    dataset: Dataset, centres: Centres, weights: Extent, anchors: Array | None = None
+) -> ClusterCosts:
+    """Two passes: one finds the range of the costs, and the next sums them in a format to suit."""
+    extent = dataset.run(extent_of_costs, centres, anchors)
+    if not np.isfinite(extent.high[0] * weights.high[0] * dataset.size):
+        raise ValueError(
+            f"The {centres.geometry.name} divergence overflows on these rows. Their values span "
+            "too many orders of magnitude; clip or rescale them."
+        )
+    number_format = FixedPoint.covering(extent, weights, dataset.size, 8, dataset.xp)
+    sums = to_host(number_format.sums(dataset.run(sum_costs, centres, anchors, number_format)))
+    return ClusterCosts(sums[:, -1], sums[:, 0], None if anchors is None else sums[:, 1])
+
+
+def _row_costs(block: Block, centres: Centres, anchors: Array | None) -> Rows:
+    """Each row's cost and, with anchors, its distance from its cluster's anchor."""
+    backend, rows = block.backend, block.rows(centres.geometry)
+
+    def build() -> Rows:
+        labels, xp = labels_of(block, centres), backend.xp
+        table = xp.empty((1 if anchors is None else 2, len(block)))
+        table[0] = backend.paired(rows, centres.points, labels)
+        if anchors is not None:
+            same = anchors is centres.values
+            table[1] = (
+                table[0] if same else backend.paired(rows, centres.geometry.points(anchors), labels)
+            )
+            table[1] = centres.geometry.distance(table[1])
+        return Rows(table.T, block.weights)
+
+    return rows.cache.get("row table", (centres.number, anchors is None), build)
+
+
+@step(Extent.merge)
+def extent_of_costs(block: Block, centres: Centres, anchors: Array | None) -> Extent:
+    return block.backend.survey(_row_costs(block, centres, anchors)).on_host()
+
+
+@step(add)
+def sum_costs(
+    block: Block, centres: Centres, anchors: Array | None, number_format: FixedPoint
+) -> Array:
+    table, backend = _row_costs(block, centres, anchors), block.backend
+    block.rows(centres.geometry).cache.drop("row table")
+    zeros = backend.xp.zeros((len(centres), number_format.limbs, table.width + 1), dtype="int64")
+    return backend.accumulate(table, number_format, zeros, labels_of(block, centres))
+
+
+@step(add)
+def cluster_sizes(block: Block, centres: Centres) -> Array:
+    labels, xp = labels_of(block, centres), block.backend.xp
+    return xp.bincount(labels, minlength=len(centres))

@@ -1,0 +1,90 @@
+"""The first passes over the rows: refusing bad values, and measuring the good ones."""
+
+import numpy as np
+
+from gpukm.arrays import to_host
+from gpukm.backends.fixed_point import UNIT_WEIGHTS, Extent
+from gpukm.backends.rows import Rows
+from gpukm.data import Block, Dataset, step
+from gpukm.divergences.domain import Domain
+from gpukm.divergences.geometry import EUCLIDEAN, TRANSFORM_DOMAINS, Geometry
+
+WEIGHTS = Domain(0.0, 1e50, remedy="Give 0 to a row that should not count, and rescale huge ones.")
+
+Offence = tuple[int, int, float] | None
+
+
+@step(Extent.merge)
+def extent_of_rows(block: Block, geometry: Geometry) -> Extent:
+    """The extent of the rows, once transformed and lifted."""
+    return block.backend.survey(block.rows(geometry)).on_host()
+
+
+@step(Extent.merge)
+def extent_of_weights(block: Block, geometry: Geometry) -> Extent:
+    weights = block.rows(geometry).weights
+    return (
+        UNIT_WEIGHTS if weights is None else block.backend.survey(Rows(weights[:, None])).on_host()
+    )
+
+
+@step(lambda left, right: left or right)
+def first_outside(block: Block, geometry: Geometry | None, domain: Domain) -> Offence:
+    """The row, column and stored value of the first point (or with no geometry, weight) outside."""
+    if geometry is not None:
+        rows = block.rows(geometry)
+    elif block.weights is not None:
+        rows = Rows(block.weights[:, None])
+    else:
+        return None
+    for span in block.backend.spans(len(rows), rows.width):
+        if found := domain.first_outside(rows.points(span)):
+            row, column = span.start + found[0], found[1]
+            return block.offset + row, column, float(to_host(rows.values[row, column]))
+    return None
+
+
+def check_rows(dataset: Dataset, geometry: Geometry) -> Extent:
+    """Refuse any value that the transform or the divergence cannot take.
+
+    Returns the extent of the points, unless they are unit rows, which need no second look.
+    """
+    extent = dataset.run(extent_of_rows, EUCLIDEAN)
+    owner = f"divergence {geometry.name!r}"
+    if geometry.transform is None:
+        _require(dataset, EUCLIDEAN, extent, geometry.divergence.domain, owner)
+        return extent
+    transform = f"input_transform={geometry.transform!r}"
+    _require(dataset, EUCLIDEAN, extent, TRANSFORM_DOMAINS[geometry.transform], transform)
+    prepared = geometry.plain_mean()
+    extent = dataset.run(extent_of_rows, prepared)
+    _require(dataset, prepared, extent, geometry.divergence.domain, f"after {transform}, {owner}")
+    return extent
+
+
+def check_weights(dataset: Dataset) -> Extent:
+    """Refuse weights that are negative or not finite, and return their extent."""
+    extent = dataset.run(extent_of_weights, EUCLIDEAN)
+    if extent is not UNIT_WEIGHTS and not _within(extent, WEIGHTS):
+        row, _, value = _found(dataset.run(first_outside, None, WEIGHTS))
+        kind = "A negative weight: sample_weight" if value < 0 else "sample_weight"
+        raise WEIGHTS.refusal(f"{kind} at row {row}", value, "a weighted sum")
+    return extent
+
+
+def _require(
+    dataset: Dataset, geometry: Geometry, extent: Extent, domain: Domain, owner: str
+) -> None:
+    if not _within(extent, domain):
+        row, column, value = _found(dataset.run(first_outside, geometry, domain))
+        raise domain.refusal(f"X at row {row}, column {column}", value, owner)
+
+
+def _within(extent: Extent, domain: Domain) -> bool:
+    return bool(domain.contains(np.array([extent.low.min(), extent.high.max()])).all())
+
+
+def _found(offence: Offence) -> tuple[int, int, float]:
+    if offence is None:
+        raise RuntimeError("The data changed between two passes. Do not write to it during a fit.")
+    return offence

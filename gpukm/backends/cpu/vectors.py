@@ -1,0 +1,256 @@
+"""SIMD vectors for Numba code.
+
+A `Vector` is an LLVM vector of any length. LLVM cuts it into the registers of the target, so one
+source serves AVX-512, AVX2 and NEON. Arithmetic and comparisons use the ordinary operators, and a
+scalar operand stands for a vector full of it. Loads and stores take an array and an offset in
+elements from its first one; they check no bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, overload, register_model
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+PANEL_BYTES = 256 if "+avx512f" in _FEATURES else 64 if {"+avx", "+neon"} & {*_FEATURES} else 32
+"""The size of a panel vector. Six of them, and one more, nearly fill the target's registers."""
+
+BLOCK = min(8, PANEL_BYTES // 8)
+"""The lanes of a short vector, and the side of a block that is transposed in registers."""
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _indices(values: Any) -> ir.Constant:
+    values = list(values)
+    return ir.Constant(ir.VectorType(ir.IntType(32), len(values)), values)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    scalar = context.cast(builder, value, kind, vector.dtype)
+    first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, blank, _indices([0] * vector.lanes))
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any, to: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
+
+
+def _call(builder: Any, name: str, *operands: Any) -> Any:
+    """Call the LLVM intrinsic `name`, whose operands and result are of one float vector type."""
+    vector = operands[0].type
+    suffix = f"v{vector.count}{vector.element.intrinsic_name}"
+    signature = ir.FunctionType(vector, [vector] * len(operands))
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}")
+    return builder.call(function, operands)
+
+
+def _lanewise(emit: Callable[..., Any], *kinds: Any, result: Any = None) -> Any:
+    """The signature and code of an operation on vectors of one type and on scalars."""
+    vector = next(kind for kind in kinds if isinstance(kind, Vector))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_as_vector(context, builder, *pair, vector) for pair in pairs))
+
+    return Vector(result or vector.dtype, vector.lanes)(*kinds), generate
+
+
+def _define_operator(symbol: Any, on_floats: Any, on_integers: Any, result: Any = None) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        dtype = (left if isinstance(left, Vector) else right).dtype
+        emit = on_floats if isinstance(dtype, types.Float) else on_integers
+        return _lanewise(emit, left, right, result=result)
+
+    @overload(symbol)
+    def _(left, right):  # type: ignore[no-untyped-def]
+        if isinstance(left, Vector) or isinstance(right, Vector):
+            return lambda left, right: apply(left, right)
+        return None
+
+
+_define_operator(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
+_define_operator(operator.sub, ir.IRBuilder.fsub, ir.IRBuilder.sub)
+_define_operator(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
+_define_operator(operator.or_, None, ir.IRBuilder.or_)
+for _symbol, _name in ((operator.lt, "<"), (operator.gt, ">"), (operator.eq, "==")):
+    _define_operator(
+        _symbol,
+        lambda builder, a, b, name=_name: builder.fcmp_ordered(name, a, b),
+        lambda builder, a, b, name=_name: builder.icmp_signed(name, a, b),
+        types.boolean,
+    )
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, in one instruction where the target has it."""
+    return _lanewise(lambda builder, *operands: _call(builder, "fmuladd", *operands), a, b, c)
+
+
+@intrinsic
+def absolute(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, value: _call(builder, "fabs", value), a)
+
+
+@intrinsic
+def square_root(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, value: _call(builder, "sqrt", value), a)
+
+
+@intrinsic
+def nearest_integer(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, value: _call(builder, "rint", value), a)
+
+
+@intrinsic
+def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
+    """a in the lanes where `mask` holds, and b in the others. One of them must be a vector."""
+    vector = a if isinstance(a, Vector) else b
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values[1:], signature.args[1:], strict=True)
+        return builder.select(values[0], *(_as_vector(context, builder, *p, vector) for p in pairs))
+
+    return vector(mask, a, b), generate
+
+
+@intrinsic
+def spread(_: Any, value: Any, like: Any) -> Any:
+    """The scalar `value` in each of as many lanes as `like` has."""
+    vector = Vector(types.unliteral(value), like.lanes)
+    return vector(value, like), lambda context, builder, signature, values: _as_vector(
+        context, builder, values[0], signature.args[0], vector
+    )
+
+
+@intrinsic
+def convert(_: Any, vector: Any, like: Any) -> Any:
+    """A float vector in the element type of `like`: an array, a vector or a NumPy type."""
+    result = Vector(like.dtype, vector.lanes)
+    if isinstance(result.dtype, types.Integer):
+        instruction = "fptosi"
+    else:
+        instruction = "fpext" if result.dtype.bitwidth > vector.dtype.bitwidth else "fptrunc"
+    return result(vector, like), lambda context, builder, _, values: getattr(builder, instruction)(
+        values[0], context.get_value_type(result)
+    )
+
+
+def _load(array: Any, lanes: int, *others: Any) -> Any:
+    vector = Vector(array.dtype, lanes)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        to = context.get_value_type(vector)
+        return builder.load(_pointer(context, builder, array, *values[:2], to), align=1)
+
+    return vector(array, types.intp, *others), generate
+
+
+@intrinsic
+def load_panel(_: Any, array: Any, offset: Any) -> Any:
+    """PANEL_BYTES bytes of `array`."""
+    return _load(array, 8 * PANEL_BYTES // array.dtype.bitwidth)
+
+
+@intrinsic
+def load_block(_: Any, array: Any, offset: Any) -> Any:
+    """BLOCK elements of `array`."""
+    return _load(array, BLOCK)
+
+
+@intrinsic
+def load_like(_: Any, array: Any, offset: Any, like: Any) -> Any:
+    """As many elements of `array` as the vector `like` has lanes."""
+    return _load(array, like.lanes, like)
+
+
+@intrinsic
+def load_one(_: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        to = context.get_value_type(array.dtype)
+        return builder.load(_pointer(context, builder, array, *values, to))
+
+    return array.dtype(array, types.intp), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+    if vector.dtype != array.dtype:
+        return None
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        pointer = _pointer(context, builder, array, *values[:2], values[2].type)
+        builder.store(values[2], pointer, align=1)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def transpose_block(
+    _: Any, source: Any, starts: Any, first: Any, column: Any, target: Any, offset: Any, pitch: Any
+) -> Any:
+    """Copy BLOCK columns of the BLOCK rows that begin at `starts[first:]`, turned on their side.
+
+    Column `column + i` lands at `target[offset + i * pitch]`.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        source_, starts_, first_, column_, target_, offset_, pitch_ = values
+        line, word = context.get_value_type(Vector(source.dtype, BLOCK)), first_.type
+        lines = []
+        for row in range(BLOCK):
+            at = _pointer(context, builder, starts, starts_, builder.add(first_, word(row)), word)
+            start = builder.add(builder.load(at), column_)
+            pointer = _pointer(context, builder, source, source_, start, line)
+            lines.append(builder.load(pointer, align=1))
+        half = BLOCK // 2
+        zips = [
+            _indices(base + lane // 2 + lane % 2 * BLOCK for lane in range(BLOCK))
+            for base in (0, half)
+        ]
+        # Zipping row i with row i + half, log2(BLOCK) times over, is a transposition.
+        for _round in range(half.bit_length()):
+            pairs = zip(lines[:half], lines[half:], strict=True)
+            lines = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in zips]
+        for number, vector in enumerate(lines):
+            start = builder.add(offset_, builder.mul(pitch_, word(number)))
+            builder.store(vector, _pointer(context, builder, target, target_, start, line), align=1)
+
+    index = types.intp
+    return types.void(source, starts, index, index, target, index, index), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start bringing an element into the second-level cache. Any offset is harmless."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        pointer, word = _pointer(context, builder, array, *values, ir.IntType(8)), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [pointer, word(0), word(2), word(1)])
+
+    return types.void(array, types.intp), generate

@@ -1,0 +1,333 @@
+"""The primitives that one block of rows offers, in NumPy.
+
+This back end is complete. It defines the right answer, serves small inputs, and is the base of
+the others, which replace only the hot primitives. Centres reach every primitive as points.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpukm.arrays import Array
+from gpukm.backends import counter_rng
+from gpukm.backends.fixed_point import Extent, FixedPoint
+from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, smallest, to_keys
+from gpukm.backends.rows import Rows
+from gpukm.divergences.geometry import EUCLIDEAN, MANHATTAN, Geometry
+from gpukm.divergences.linear_form import Frame, float64_noise
+
+T = TypeVar("T")
+
+TILE_ARRAYS = 16
+"""How many float64 temporaries of a tile's size can be alive at once."""
+
+_FEWEST_TILE_ROWS = 8
+_PAIRWISE_PRECISION = 2.0**-30
+
+
+class Screening(NamedTuple):
+    """Bounds on how far each trial centre would lower the weighted cost."""
+
+    gains: Array
+    """The lower bounds, and the upper bounds."""
+    reached: Array
+    """For each row, a bit for each trial that may be nearer than its present centre."""
+
+
+class ReferenceBackend:
+    """See the module. `workspace` is the bytes it may use beside the per-row state."""
+
+    name = "numpy"
+    device = "cpu"
+    xp: Any = np
+    queue_depth = 1
+    """How many iterations are worth starting before the host looks at their results."""
+    largest_tile = 2**16
+
+    def __init__(self, workspace: int | None = None) -> None:
+        self.workspace = workspace
+        self.tile = self.largest_tile
+        if workspace is not None:
+            self.tile = min(self.tile, workspace // (8 * TILE_ARRAYS))
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """The context in which this back end's arrays may be used."""
+        return nullcontext()
+
+    def spans(self, rows: int, width: int) -> Iterator[slice]:
+        """Cut `rows` rows into tiles, for work that takes `width` numbers a row."""
+        size = max(_FEWEST_TILE_ROWS, self.tile // width)
+        return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
+
+    def map_tiles(self, work: Callable[[slice], T], rows: int, width: int) -> list[T]:
+        """`work` for each tile, in any order."""
+        return [work(span) for span in self.spans(rows, width)]
+
+    def row_scales(
+        self, values: Array, weights: Array | None, geometry: Geometry
+    ) -> tuple[Array, Array | None]:
+        """The factors that give rows unit sum or length, and the weights that then apply."""
+        xp = self.xp
+        base = EUCLIDEAN if geometry.spherical else MANHATTAN
+        entrywise = None if geometry.transform == "normalize" else geometry.transform
+        unscaled = Geometry(base.name, transform=entrywise, smoothing=geometry.smoothing)
+        sizes = self.paired(Rows(values, None, unscaled), xp.zeros((1, values.shape[1])))
+        zero = sizes == 0
+        sizes[zero] = xp.inf
+        if geometry.spherical:
+            sizes = xp.sqrt(2 * sizes)
+            if zero.any():  # A row with no direction moves no centre, and is never a seed.
+                weights = xp.where(zero, 0.0, 1.0 if weights is None else weights)
+        return 1 / sizes, weights
+
+    def survey(self, rows: Rows) -> Extent:
+        """The extent of the lifted rows."""
+
+        def extent(span: slice) -> Extent:
+            values = rows.geometry.lift(rows.points(span))
+            sizes = np.where(values == 0, np.inf, abs(values))
+            if rows.weights is not None:
+                sizes[rows.weights[span] == 0] = np.inf
+            high = values.max(axis=0)
+            high[np.isnan(high)] = np.inf
+            return Extent(np.fmin.reduce(values, initial=np.inf), high, sizes.min(axis=0))
+
+        return reduce(Extent.merge, self.map_tiles(extent, len(rows), rows.width))
+
+    def paired(
+        self, rows: Rows, centres: Array, labels: Array | None = None, index: Array | None = None
+    ) -> Array:
+        """The direct float64 cost of row `index[i]` under centre `labels[i]`.
+
+        By default the rows are all of them in order, and the centre is the first.
+        """
+        costs = self.xp.empty(len(rows) if index is None else len(index))
+
+        def fill(span: slice) -> None:
+            partners = centres[0] if labels is None else centres.take(labels[span], axis=0)
+            points = rows.points(span if index is None else index[span])
+            costs[span] = rows.geometry.cost(points, partners)
+
+        self.map_tiles(fill, len(costs), rows.width)
+        return self._mend_zero_rows(rows, costs, index)
+
+    def _mend_zero_rows(self, rows: Rows, costs: Array, index: Array | None) -> Array:
+        if rows.geometry.spherical and rows.scales is not None:
+            costs[(rows.scales if index is None else rows.scales[index]) == 0] = 1.0
+        return costs
+
+    def assign(self, rows: Rows, centres: Array, halt: Array | None = None) -> Array:
+        """For each row, the centre of least direct float64 cost; on a tie, the first.
+
+        `halt` is a flag on the device. If it is set when the work is reached, a back end that
+        queues work may leave the labels undefined.
+        """
+        return self.nearest(rows, centres, 1, costs=False)[0][:, 0]
+
+    def nearest(
+        self, rows: Rows, centres: Array, m: int, index: Array | None = None, costs: bool = True
+    ) -> tuple[Array, Array | None]:
+        """The `m` nearest centres of each row (or of those in `index`), and their costs."""
+        xp = self.xp
+        count = len(rows) if index is None else len(index)
+        labels = xp.empty((count, m), dtype="int32")
+        values = xp.empty((count, m)) if costs else None
+        scorer = _Scorer(self, rows, centres)
+        for span in self.spans(count, max(rows.width, len(centres))):
+            chosen = xp.arange(span.start, span.stop) if index is None else index[span]
+            scores, errors = scorer(span if index is None else chosen)
+            upper = scores + errors
+            limit = upper.min(axis=1) if m == 1 else xp.sort(upper, axis=1)[:, m - 1]
+            # Written so that NaN, from an overflow, rules no centre out.
+            possible = ~(scores - errors > limit[:, None])
+            todo = xp.arange(len(chosen))
+            if not costs and m == 1:
+                labels[span, 0] = possible.argmax(axis=1)
+                todo = xp.flatnonzero(possible.sum(axis=1) > 1)
+            if len(todo):
+                found = self._rank(rows, centres, chosen[todo], possible[todo], m)
+                labels[span][todo] = found[0]
+                if values is not None:
+                    values[span] = found[1]
+        return labels, values
+
+    def _rank(
+        self, rows: Rows, centres: Array, index: Array, possible: Array, m: int
+    ) -> tuple[Array, Array]:
+        """The best `m` of each row's possible centres, by their direct costs."""
+        xp = self.xp
+        row, centre = xp.nonzero(possible)
+        costs = self.paired(rows, centres, centre.astype("int32"), index[row])
+        order = xp.lexsort(xp.stack([costs, row.astype("float64")]))
+        best = order[xp.searchsorted(row, xp.arange(len(index)))[:, None] + xp.arange(m)]
+        return centre[best], costs[best]
+
+    def pairwise(self, rows: Rows, centres: Array, dtype: str, as_distances: bool) -> Array:
+        """Every row's cost under every centre, or its distance, to nine digits or better."""
+        xp = self.xp
+        matrix = xp.empty((len(rows), len(centres)), dtype=dtype)
+        scorer = _Scorer(self, rows, centres)
+        for span in self.spans(len(rows), max(rows.width, len(centres))):
+            costs, errors = scorer.costs(span)
+            doubtful = ~(errors <= _PAIRWISE_PRECISION * costs)
+            if rows.geometry.spherical and rows.scales is not None:
+                doubtful |= rows.scales[span, None] == 0
+            row, centre = xp.nonzero(doubtful)
+            costs[row, centre] = self.paired(
+                rows, centres, centre.astype("int32"), row + span.start
+            )
+            matrix[span] = rows.geometry.distance(costs) if as_distances else costs
+        return matrix
+
+    def accumulate(
+        self,
+        rows: Rows,
+        number_format: FixedPoint,
+        totals: Array,
+        labels: Array,
+        previous: Array | None = None,
+    ) -> Array:
+        """New totals: `totals` with each lifted row moved from cluster `previous` to `labels`."""
+        totals = totals.copy()
+        cells = np.arange(totals[0].size)
+        for span in self.spans(len(rows), 1):
+            moved = np.arange(span.start, span.stop)
+            if previous is not None:
+                moved = moved[labels[span] != previous[span]]
+            for part in self.spans(len(moved), len(cells)):
+                index = moved[part]
+                lifted = rows.geometry.lift(rows.points(index))
+                digits = number_format.digits(lifted, rows.weights_of(index)).ravel()
+                for clusters, add in ((labels, np.add), (previous, np.subtract)):
+                    if clusters is not None:
+                        starts = clusters[index, None].astype("int64") * len(cells)
+                        add.at(totals.ravel(), (starts + cells).ravel(), digits)
+        return totals
+
+    def screen(self, rows: Rows, trials: Array, closest: Array) -> Screening:
+        """Bound what each of up to 31 trials would gain on rows whose costs are `closest`."""
+        xp = self.xp
+        least, most = xp.zeros(len(trials)), xp.zeros(len(trials))
+        reached = xp.empty(len(rows), dtype="int32")
+        scorer = _Scorer(self, rows, trials)
+        for span in self.spans(len(rows), max(rows.width, len(trials))):
+            costs, errors = scorer.costs(span)
+            now = closest[span, None]
+            lower, upper = costs - errors, costs + errors
+            largest = xp.maximum(now - xp.where(lower > 0, lower, 0.0), 0.0)
+            weights = 1.0 if rows.weights is None else rows.weights[span, None]
+            least += (weights * xp.where(upper < now, now - upper, 0.0)).sum(axis=0)
+            most += (weights * largest).sum(axis=0)
+            reached[span] = ((largest > 0) * (1 << xp.arange(len(trials)))).sum(axis=1)
+        return Screening(xp.stack([least, most]), reached)
+
+    def race(
+        self, rows: Rows, rates: Array | None, key: int, offset: int, count: int
+    ) -> tuple[Array, Array]:
+        """The first `count` rows to arrive, at weight times rate, and their times.
+
+        `offset` is the number of the block's first row in the whole Dataset.
+        """
+        xp = self.xp
+        index, times = xp.zeros(0, dtype="int64"), xp.zeros(0)
+        for entrants in self._entrants(rows, rates, key, offset, count):
+            masses = xp.ones(len(entrants)) if rates is None else rates[entrants]
+            if rows.weights is not None:
+                masses *= rows.weights[entrants]
+            arrivals = counter_rng.arrival_times(key, entrants + offset, masses)
+            if len(index):
+                entrants = xp.concatenate([index, entrants])
+                arrivals = xp.concatenate([times, arrivals])
+            first = smallest(arrivals, count)
+            index, times = entrants[first], arrivals[first]
+        return index, times
+
+    def _entrants(
+        self, rows: Rows, rates: Array | None, key: int, offset: int, count: int
+    ) -> Iterator[Array]:
+        """Batches of row numbers that include every winner of the race."""
+        return (self.xp.arange(span.start, span.stop) for span in self.spans(len(rows), 1))
+
+    def median_bounds(self, rows: Rows, labels: Array, vote_factors: Array) -> tuple[Array, Array]:
+        """Keys below and above the lower and upper weighted medians of each cluster and column.
+
+        Both have the shape (2, k, d). Here they say nothing, and leave the work to `split`.
+        """
+        shape = (2, len(vote_factors), rows.width)
+        return tuple(self.xp.full(shape, key, dtype="int64") for key in (LOWEST_KEY, HIGHEST_KEY))
+
+    def split(
+        self, rows: Rows, labels: Array, vote_factors: Array, start: Array, pivot: Array
+    ) -> tuple[Array, Array, Array]:
+        """For each cluster and column: the votes of the keys from `start` up to `pivot`, the
+        last of those keys, and the first key after `pivot`.
+
+        A row has as many votes as its weight times its cluster's factor, rounded.
+        """
+        votes = np.zeros(start.shape, dtype="int64")
+        last, following = np.full_like(votes, LOWEST_KEY), np.full_like(votes, HIGHEST_KEY)
+        for span in self.spans(len(rows), rows.width):
+            cluster, keys = labels[span], to_keys(rows.points(span))
+            weights = 1.0 if rows.weights is None else rows.weights[span]
+            ballots = np.rint(weights * vote_factors[cluster]).astype("int64")[:, None]
+            cells = cluster[:, None].astype("int64") * rows.width + np.arange(rows.width)
+            after = keys > pivot[cluster]
+            inside = (ballots > 0) & ~after & (keys >= start[cluster])
+            after &= ballots > 0
+            np.add.at(votes.ravel(), cells.ravel(), (ballots * inside).ravel())
+            np.maximum.at(last.ravel(), cells[inside], keys[inside])
+            np.minimum.at(following.ravel(), cells[after], keys[after])
+        return votes, last, following
+
+    def row_costs(self, rows: Rows, frame: Frame) -> Array:
+        """What turns each row's scores into costs: see `Frame.row_costs`."""
+
+        def build() -> Array:
+            if frame.geometry.manhattan:
+                return self.xp.zeros(len(rows))
+            if frame.centred:
+                return self.paired(rows, frame.origin[None])
+            costs = self.xp.empty(len(rows))
+            for span in self.spans(len(rows), rows.width):
+                costs[span] = frame.row_costs(rows.points(span))
+            return costs
+
+        return rows.cache.get("row costs", None, build)
+
+
+class _Scorer:
+    """Float64 scores of some rows against fixed centres, with bounds on their errors."""
+
+    def __init__(self, backend: ReferenceBackend, rows: Rows, centres: Array) -> None:
+        self.backend, self.rows, self.centres = backend, rows, centres
+        if not rows.geometry.manhattan:
+            self.frame = rows.frame(centres)
+            self.form = self.frame.form(centres)
+            self.noise = float64_noise(rows.width)
+            self.spread = self.noise * backend.xp.sqrt((self.form.slopes**2).sum(axis=1))
+            self.slack = self.noise * abs(self.form.intercepts) + self.form.noise
+
+    def __call__(self, index: slice | Array) -> tuple[Array, Array]:
+        xp = self.backend.xp
+        if self.rows.geometry.manhattan:
+            if isinstance(index, slice):
+                index = xp.arange(index.start, index.stop)
+            k = len(self.centres)
+            centre = xp.tile(xp.arange(k, dtype="int32"), len(index))
+            costs = self.backend.paired(self.rows, self.centres, centre, xp.repeat(index, k))
+            return costs.reshape(-1, k), xp.zeros((len(index), 1))
+        features = self.frame.rows(self.rows.points(index))
+        scores = self.form.intercepts - features @ self.form.slopes.T
+        lengths = xp.sqrt((features * features).sum(axis=1))[:, None]
+        return scores, lengths * (self.spread + self.noise * lengths) + self.slack
+
+    def costs(self, span: slice) -> tuple[Array, Array]:
+        """Scores and errors in the units of the cost."""
+        scores, errors = self(span)
+        if self.rows.geometry.manhattan:
+            return scores, errors
+        base = self.backend.row_costs(self.rows, self.frame)[span, None]
+        return base + scores / self.frame.unit, errors / self.frame.unit + self.noise * abs(base)

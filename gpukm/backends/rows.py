@@ -1,0 +1,76 @@
+"""A block's rows as a back end reads them, and the store for what it learns about them."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from gpukm.arrays import Array, namespace
+from gpukm.divergences.geometry import EUCLIDEAN, Geometry
+from gpukm.divergences.linear_form import Frame
+
+T = TypeVar("T")
+
+_FRAME_SAMPLE = 32
+
+
+class Cache:
+    """Derived values that may vanish between any two steps.
+
+    Each slot holds one value, for one key, so what a cache holds is bounded.
+    """
+
+    def __init__(self) -> None:
+        self._slots: dict[str, tuple[Hashable, Any]] = {}
+
+    def get(self, slot: str, key: Hashable, build: Callable[[], T]) -> T:
+        """The value in `slot`, built afresh unless it is there for this `key`."""
+        if slot not in self._slots or self._slots[slot][0] != key:
+            self.drop(slot)  # First, so that the old and the new value never take memory together.
+            self._slots[slot] = key, build()
+        return self._slots[slot][1]  # type: ignore[no-any-return]
+
+    def drop(self, slot: str) -> None:
+        self._slots.pop(slot, None)
+
+    def clear(self) -> None:
+        self._slots.clear()
+
+
+@dataclass
+class Rows:
+    """A float32 or float64 matrix with any strides, and how to make points of its rows.
+
+    Points are made on the fly, since a transformed copy would double the memory.
+    """
+
+    values: Array
+    weights: Array | None = None
+    geometry: Geometry = EUCLIDEAN
+    scales: Array | None = None
+    """The factor that gives each row unit sum or unit length, where the geometry asks for one."""
+    cache: Cache = field(default_factory=Cache)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1])
+
+    def points(self, index: slice | Array) -> Array:
+        """Some rows as points. The result may be a view of the input: do not write to it."""
+        points = self.geometry.transformed(self.values[index])
+        return points if self.scales is None else points * self.scales[index][:, None]
+
+    def weights_of(self, index: slice | Array) -> Array | None:
+        return None if self.weights is None else self.weights[index]
+
+    def frame(self, centres: Array) -> Frame:
+        """The frame for scoring these rows. The first centres to be scored help to choose it."""
+
+        def build() -> Frame:
+            rows = self.points(slice(None, None, -(-len(self) // _FRAME_SAMPLE)))
+            sample = [rows, centres[:: -(-len(centres) // _FRAME_SAMPLE)]]
+            return Frame.around(self.geometry, namespace(rows).concatenate(sample))
+
+        return self.cache.get("frame", None, build)

@@ -1,0 +1,120 @@
+"""Choosing a back end for a job. The choice changes how long it takes, not its labels."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from gpukm.backends import Backend
+from gpukm.backends.reference import ReferenceBackend
+from gpukm.errors import DeviceError
+
+DEVICE_NAMES = re.compile(r"auto|cpu|numpy|cuda(:\d+)?")
+
+BYTES_A_ROW = 64
+"""The most that a fit keeps for each row: labels, weights, scales and costs."""
+
+_BYTES_A_CENTRE_ENTRY = 256
+_SMALLEST_WORKSPACE = 2**20
+_WORTH_A_GPU = 2**20
+_WORTH_COMPILING = 2**25
+"""Scores, weighed by their length, that take NumPy about as long as loading Numba does."""
+
+_work_left_to_numpy = _WORTH_COMPILING
+
+
+@dataclass(frozen=True)
+class Job:
+    """The size of what is to be done, and where its rows are."""
+
+    rows: int
+    width: int
+    clusters: int
+    passes: int
+    itemsize: int
+    card: int | None = None
+    """The GPU that already holds the rows, if one does."""
+
+    @property
+    def work(self) -> int:
+        """Roughly, the time that NumPy would take, in units of 20 ns."""
+        scores = self.rows * (self.clusters * (self.width + 256) + 128 * self.width)
+        return scores * self.passes // 1024
+
+    @property
+    def state_bytes(self) -> int:
+        return BYTES_A_ROW * self.rows + _BYTES_A_CENTRE_ENTRY * self.clusters * self.width
+
+
+def select(device: str, job: Job, memory_limit: int | None = None) -> Backend:
+    """The back end for the `device` parameter. Rows that are on a GPU stay on it."""
+    if device.startswith("cuda") or (device == "auto" and job.card is not None):
+        index = int(device[5:]) if ":" in device else job.card
+        if job.card not in (None, index):
+            raise ValueError(
+                f"X is on GPU {job.card}, but device={device!r}. Move X, or use device='auto'."
+            )
+        return _gpu(index, job, memory_limit)
+    if job.card is not None:
+        raise ValueError(
+            f"X is on GPU {job.card}, but device={device!r}. Pass X.get(), or use device='auto'."
+        )
+    if device == "auto" and job.work >= _WORTH_A_GPU:
+        try:
+            return _gpu(None, job, memory_limit)
+        except (DeviceError, MemoryError):
+            pass  # `gpukm doctor` says why.
+    workspace = None if memory_limit is None else _workspace(job.state_bytes, memory_limit, "")
+    if device != "numpy" and _worth_compiling(job) and (numba_backend := _numba_backend()):
+        return numba_backend(workspace)  # type: ignore[no-any-return]
+    return ReferenceBackend(workspace)
+
+
+def _worth_compiling(job: Job) -> bool:
+    """Small jobs go to NumPy until together they have cost as much as loading Numba would."""
+    global _work_left_to_numpy  # noqa: PLW0603
+    _work_left_to_numpy -= job.work + 2**13 * job.passes
+    return _work_left_to_numpy < 0
+
+
+@cache
+def _numba_backend() -> Any:
+    try:
+        from gpukm.backends.cpu.backend import NumbaBackend  # noqa: PLC0415
+    except (ImportError, OSError, RuntimeError) as error:
+        warnings.warn(f"Numba cannot load, so gpukm uses slower NumPy code: {error}", stacklevel=2)
+        return None
+    return NumbaBackend
+
+
+def _gpu(index: int | None, job: Job, memory_limit: int | None) -> Backend:
+    from gpukm.backends.cuda.discovery import pick_card  # noqa: PLC0415
+
+    info = pick_card(index)
+
+    from gpukm.backends.cuda.backend import CudaBackend  # noqa: PLC0415
+    from gpukm.backends.cuda.card import open_card  # noqa: PLC0415
+    from gpukm.backends.cuda.self_check import verdict  # noqa: PLC0415
+
+    card = open_card(info.index)
+    needed = job.state_bytes + (job.rows * job.width * job.itemsize if job.card is None else 0)
+    free = card.free_memory() * 15 // 16  # The pool rounds up, and modules take some.
+    if memory_limit is not None and memory_limit < free:
+        workspace = _workspace(needed, memory_limit, "")
+    else:
+        workspace = _workspace(needed, free, info.name)
+    return CudaBackend(card, workspace, verdict(card).fast)
+
+
+def _workspace(needed: int, available: int, card_name: str) -> int:
+    """What is left of `available` bytes for tiles and caches."""
+    if available >= needed + _SMALLEST_WORKSPACE:
+        return available - needed
+    need, have = (f"{size / 1e6:,.1f} MB" for size in (needed + _SMALLEST_WORKSPACE, available))
+    if card_name:
+        raise MemoryError(
+            f"This job needs {need} on {card_name}, which has {have} free. "
+            "Free some, or pass a host array with device='cpu'."
+        )
+    raise MemoryError(f"This job needs {need}, but memory_limit is {have}. Raise the limit.")

@@ -1,0 +1,69 @@
+"""Some consecutive rows of a Dataset, with the state that stays beside them."""
+
+from enum import Enum
+
+from gpukm.arrays import Array
+from gpukm.backends import Backend
+from gpukm.backends.rows import Cache, Rows
+from gpukm.divergences.geometry import Geometry
+
+
+class Layout(Enum):
+    """How a block stores its rows. Steps never ask: they read rows through a back end."""
+
+    DENSE = "dense"
+
+
+class Columns:
+    """Durable per-row state: it outlives caches, and a step that is run again counts once.
+
+    A step that is retried reads what its first attempt read, not what that attempt wrote.
+    """
+
+    def __init__(self) -> None:
+        self.values: dict[str, Array] = {}
+        self._before_step: dict[str, Array] = {}
+        self._step = -1
+
+    def begin(self, step_number: int) -> None:
+        if step_number == self._step:
+            self.values = dict(self._before_step)
+        else:
+            self._step, self._before_step = step_number, dict(self.values)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.values[name]
+
+    def __setitem__(self, name: str, column: Array) -> None:
+        """Set a column to a new array. A step must not write into one that it has read."""
+        self.values[name] = column
+
+
+class Block:
+    """At least one row. `offset` is the number of the first in the whole Dataset."""
+
+    layout = Layout.DENSE
+
+    def __init__(
+        self, backend: Backend, values: Array, weights: Array | None = None, offset: int = 0
+    ) -> None:
+        self.backend, self.values, self.weights, self.offset = backend, values, weights, offset
+        self.cache = Cache()
+        self.columns = Columns()
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def rows(self, geometry: Geometry) -> Rows:
+        """The block as the rows of `geometry`, with all that is cached about them."""
+        return self.cache.get("rows", geometry.key, lambda: self._view(geometry))
+
+    def _view(self, geometry: Geometry) -> Rows:
+        if not geometry.scales_rows:
+            return Rows(self.values, self.weights, geometry)
+        scales, weights = self.cache.get(
+            "scales",
+            (geometry.spherical, geometry.transform, geometry.smoothing),
+            lambda: self.backend.row_scales(self.values, self.weights, geometry),
+        )
+        return Rows(self.values, weights, geometry, scales)

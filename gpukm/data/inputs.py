@@ -1,0 +1,88 @@
+"""From a user's arrays to a Dataset, and from its results back to where the input was."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukm.arrays import Array, on_device, to_host
+from gpukm.backends import selection
+from gpukm.data.block import Block
+from gpukm.data.dataset import LocalDataset
+from gpukm.errors import DeviceError
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The parameters that say where a job may run."""
+
+    device: str = "auto"
+    memory_limit: int | None = None
+
+
+def as_matrix(X: Any) -> Array:
+    """X as a float32 or float64 matrix, where it is. One that already is so is not copied."""
+    X = _as_cupy(X) if on_device(X) else np.asarray(X)
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(
+            f"X must be a matrix with at least one row and column, but its shape is {X.shape}. "
+            "For a single feature use X.reshape(-1, 1), and for a single row X.reshape(1, -1)."
+        )
+    if X.dtype.kind not in "biuf":
+        raise ValueError(f"X must hold real numbers, but its dtype is {X.dtype}. Convert it first.")
+    dtype = "float32" if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else "float64"
+    if on_device(X):
+        with X.device:
+            return X.astype(dtype, copy=False)
+    return np.require(X, dtype, "A")
+
+
+def _as_cupy(X: Any) -> Array:
+    try:
+        import cupy  # noqa: PLC0415
+    except ImportError as error:
+        raise DeviceError(
+            "X is on a GPU, but CuPy is not installed. Install gpukm's cuda12 or cuda13 extra."
+        ) from error
+    # For another library's array, CuPy waits for the stream that produced it.
+    return X if isinstance(X, cupy.ndarray) else cupy.asarray(X)
+
+
+@contextmanager
+def open_dataset(
+    X: Array, weights: Any, placement: Placement, clusters: int, passes: int = 1
+) -> Iterator[LocalDataset]:
+    """The matrix X as a Dataset, on the device that suits `passes` passes over `clusters` centres.
+
+    Inside the context that device is current, and NumPy is silent about the divisions by zero
+    that empty clusters and massless rows cause by design.
+    """
+    card = X.device.id if on_device(X) else None
+    job = selection.Job(len(X), X.shape[1], clusters, passes, X.dtype.itemsize, card)
+    backend = selection.select(placement.device, job, placement.memory_limit)
+    with backend.activate(), np.errstate(all="ignore"):
+        xp = backend.xp
+        yield LocalDataset([Block(backend, xp.asarray(X), _as_weights(weights, len(X), xp))])
+
+
+def _as_weights(weights: Any, rows: int, xp: Any) -> Array | None:
+    if weights is None:
+        return None
+    if xp is np or not on_device(weights):
+        weights = np.require(to_host(weights), "float64", "AW")
+    weights = xp.asarray(weights, dtype="float64")
+    if weights.ndim == 0:
+        return xp.full(rows, float(weights))
+    if weights.shape != (rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {rows} rows. "
+            "Give one weight for each row."
+        )
+    return xp.ascontiguousarray(weights)
+
+
+def beside(X: Array, result: Array) -> Array:
+    """`result` on the host if X is there, and otherwise left on X's device."""
+    return result if on_device(X) else to_host(result)

@@ -1,0 +1,188 @@
+"""The seven built-in divergences. `kernels_cuda/divergences.cuh` holds their CUDA twins."""
+
+from gpukm.arrays import Array, namespace, ordered_sum
+from gpukm.divergences.base import Divergence, as_float64, register
+from gpukm.divergences.domain import Domain
+
+NON_NEGATIVE = Domain(
+    low=0.0, remedy="Shift or clip the data, or use squared_euclidean, spherical or l1."
+)
+
+
+@register
+class SquaredEuclidean(Divergence):
+    """½‖x - y‖²."""
+
+    name = "squared_euclidean"
+
+    def generator(self, x: Array) -> Array:
+        return 0.5 * ordered_sum(as_float64(x) ** 2)
+
+    def grad(self, x: Array) -> Array:
+        return as_float64(x)
+
+    def inv_grad(self, theta: Array) -> Array:
+        return as_float64(theta)
+
+    def _direct(self, x: Array, y: Array) -> Array:
+        difference = x - y
+        difference *= difference
+        return 0.5 * ordered_sum(difference)
+
+
+class _Logarithmic(Divergence):
+    logarithmic = True
+    domain = NON_NEGATIVE
+
+    def _log(self, x: Array) -> Array:
+        return namespace(x).log(self.smooth(x))
+
+    def _x_log_ratio(self, x: Array, y: Array) -> Array:
+        terms = self._log_ratio(x, y)
+        terms *= x
+        return terms
+
+    def _log_ratio(self, x: Array, y: Array) -> Array:
+        ratio = self.smooth(x) / self.smooth(y)
+        return namespace(x).log(ratio, out=ratio)
+
+
+@register
+class GeneralizedI(_Logarithmic):
+    """Σ x log(x/y) - x + y, from the generator Σ x (log x - 1)."""
+
+    name = "generalized_i"
+
+    def generator(self, x: Array) -> Array:
+        return ordered_sum(as_float64(x) * (self._log(x) - 1))
+
+    def grad(self, x: Array) -> Array:
+        return self._log(x)
+
+    def inv_grad(self, theta: Array) -> Array:
+        return namespace(theta).exp(as_float64(theta))
+
+    def magnitude(self, x: Array) -> Array:
+        return x.sum(axis=-1)
+
+    def _direct(self, x: Array, y: Array) -> Array:
+        terms = self._x_log_ratio(x, y)
+        terms += y - x
+        return ordered_sum(terms)
+
+
+@register
+class KullbackLeibler(GeneralizedI):
+    """Σ x log(x/y) - x + y, from the generator Σ x log x. On distributions, Σ x log(x/y)."""
+
+    name = "kl"
+    aliases = ("kullback_leibler",)
+
+    def generator(self, x: Array) -> Array:
+        return ordered_sum(as_float64(x) * self._log(x))
+
+    def grad(self, x: Array) -> Array:
+        return self._log(x) + 1
+
+    def inv_grad(self, theta: Array) -> Array:
+        return namespace(theta).exp(as_float64(theta) - 1)
+
+
+@register
+class ItakuraSaito(_Logarithmic):
+    """Σ x/y - log(x/y) - 1."""
+
+    name = "itakura_saito"
+
+    def generator(self, x: Array) -> Array:
+        return -ordered_sum(self._log(x))
+
+    def grad(self, x: Array) -> Array:
+        return -1 / self.smooth(x)
+
+    def inv_grad(self, theta: Array) -> Array:
+        return -1 / as_float64(theta)
+
+    def magnitude(self, x: Array) -> Array:
+        return x.shape[-1]
+
+    def _direct(self, x: Array, y: Array) -> Array:
+        ratio = self.smooth(x) / self.smooth(y)
+        logarithm = namespace(x).log(ratio)
+        ratio -= 1
+        ratio -= logarithm
+        return ordered_sum(ratio)
+
+
+@register
+class Logistic(_Logarithmic):
+    """Σ x log(x/y) + (1 - x) log((1 - x)/(1 - y)): the KL divergence of Bernoulli variables."""
+
+    name = "logistic"
+    domain = Domain(0.0, 1.0, remedy="Scale the data to [0, 1], or use kl for counts.")
+
+    def generator(self, x: Array) -> Array:
+        x = as_float64(x)
+        return ordered_sum(x * self._log(x) + (1 - x) * self._log(1 - x))
+
+    def grad(self, x: Array) -> Array:
+        return self._log(x) - self._log(1 - as_float64(x))
+
+    def inv_grad(self, theta: Array) -> Array:
+        return 1 / (1 + namespace(theta).exp(-as_float64(theta)))
+
+    def magnitude(self, x: Array) -> Array:
+        return x.shape[-1]
+
+    def _direct(self, x: Array, y: Array) -> Array:
+        terms = self._x_log_ratio(x, y)
+        terms += self._x_log_ratio(1 - x, 1 - y)
+        return ordered_sum(terms)
+
+
+@register
+class L1(Divergence):
+    """Σ |x - y|. It is not a Bregman divergence, and `inv_grad` does not undo `grad`."""
+
+    name = "l1"
+    aliases = ("manhattan",)
+
+    def generator(self, x: Array) -> Array:
+        return ordered_sum(abs(as_float64(x)))
+
+    def grad(self, x: Array) -> Array:
+        return namespace(x).sign(as_float64(x))
+
+    def inv_grad(self, theta: Array) -> Array:
+        return as_float64(theta)
+
+    def _direct(self, x: Array, y: Array) -> Array:
+        return ordered_sum(abs(x - y))
+
+
+@register
+class Spherical(SquaredEuclidean):
+    """1 - cos(x, y), computed as ½‖x - y‖² of unit rows. A zero row is at 1 from everything."""
+
+    name = "spherical"
+    aliases = ("cosine",)
+
+    def generator(self, x: Array) -> Array:
+        return namespace(x).zeros(as_float64(x).shape[:-1])
+
+    def grad(self, x: Array) -> Array:
+        x = as_float64(x)
+        return x * reciprocal(namespace(x).sqrt(ordered_sum(x * x)))[..., None]
+
+    def inv_grad(self, theta: Array) -> Array:
+        return self.grad(theta)
+
+    def _direct(self, x: Array, y: Array) -> Array:
+        directed = (x != 0).any(axis=-1) & (y != 0).any(axis=-1)
+        return namespace(x).where(directed, super()._direct(self.grad(x), self.grad(y)), 1.0)
+
+
+def reciprocal(lengths: Array) -> Array:
+    """1 / lengths, and 0 for a length of 0, so that a zero row stays zero when it is scaled."""
+    xp = namespace(lengths)
+    return 1 / xp.where(lengths > 0, lengths, xp.inf)

@@ -1,0 +1,125 @@
+"""Everything mathematical about one fit: how rows are prepared, compared and averaged."""
+
+import json
+from dataclasses import replace
+from functools import cached_property
+
+from gpukm.arrays import Array, namespace
+from gpukm.divergences.base import Divergence, as_float64, get
+from gpukm.divergences.builtin import SquaredEuclidean
+from gpukm.divergences.domain import REALS, Domain
+from gpukm.records import record
+
+TRANSFORM_DOMAINS = {
+    None: REALS,
+    "epsilon_shift": REALS,
+    "log1p": Domain(-1.0, includes_ends=False, remedy="Shift the data, or drop the transform."),
+    "normalize": Domain(0.0, remedy="To scale signed rows to unit length, use spherical."),
+}
+
+
+@record
+class Geometry:
+    """A divergence with its centroid rule, input transform and floor.
+
+    A *point* is a row or a centre as the divergence sees it: float64, transformed and, under
+    spherical, of unit length.
+    """
+
+    name: str = "squared_euclidean"
+    parameters: str = "{}"
+    centroid: str = "mean"
+    transform: str | None = None
+    smoothing: float = 1e-10
+    floor: float = 1e-10
+
+    def __post_init__(self) -> None:
+        self.key = (
+            *(self.name, self.parameters, self.centroid),
+            *(self.transform, self.smoothing, self.floor),
+        )
+        self.spherical = self.name == "spherical"
+        self.manhattan = self.name == "l1"
+        self.euclidean = self.name == "squared_euclidean"
+        self.quadratic = self.spherical or self.euclidean
+        # For the symmetric divergences the three centroid rules coincide.
+        self.averages_gradients = self.centroid != "mean" and not (self.quadratic or self.manhattan)
+        self.dual = self.averages_gradients and self.centroid == "dual"
+        self.has_cost_identity = not self.manhattan and (self.dual or not self.averages_gradients)
+        """Whether a cluster's cost follows from its weight and mean: see `History`."""
+        self.scales_rows = self.spherical or self.transform == "normalize"
+
+    @cached_property
+    def divergence(self) -> Divergence:
+        divergence = get(self.name, **json.loads(self.parameters))
+        divergence.floor = self.floor
+        return divergence
+
+    @cached_property
+    def _between_points(self) -> Divergence:
+        return SquaredEuclidean() if self.spherical else self.divergence
+
+    @property
+    def zero_reads_as(self) -> float:
+        """What `feature` makes of a zero. Only Itakura-Saito takes no logarithm of the row."""
+        return self.floor if self.name == "itakura_saito" and not self.dual else 0.0
+
+    def plain_mean(self) -> "Geometry":
+        """The same rows and divergence under the mean rule, whose lift changes nothing."""
+        return replace(self, centroid="mean")
+
+    def transformed(self, values: Array) -> Array:
+        """Input values after the entry-wise part of the transform, in float64."""
+        values = as_float64(values)
+        if self.transform == "log1p":
+            return namespace(values).log1p(values)
+        return values + self.smoothing if self.transform == "epsilon_shift" else values
+
+    def points(self, centres: Array) -> Array:
+        """Stored centres as points."""
+        return self.divergence.grad(centres) if self.spherical else as_float64(centres)
+
+    def cost(self, rows: Array, centres: Array) -> Array:
+        """The divergence that the assignment minimises, between points."""
+        if self.dual:
+            rows, centres = centres, rows
+        return self._between_points.divergence(rows, centres)
+
+    def distance(self, costs: Array) -> Array:
+        """Costs as the distances that cluster metrics use: Euclidean, or else the cost itself."""
+        return namespace(costs).sqrt(2 * costs) if self.euclidean else costs
+
+    def feature(self, points: Array) -> Array:
+        """u(x), where cost(x, c) is a term in x, plus a term in c, less <u(x), v(c)>."""
+        if self.dual:
+            return self.divergence.grad(points)
+        return self.divergence.smooth(points) if self.zero_reads_as else points
+
+    def slope(self, points: Array) -> Array:
+        """v(c), the partner of `feature`."""
+        if not self.dual:
+            return self._between_points.grad(points)
+        return self.divergence.smooth(points) if self.name == "itakura_saito" else points
+
+    def lift(self, points: Array) -> Array:
+        """What is averaged over a cluster's rows."""
+        return self.divergence.grad(points) if self.averages_gradients else points
+
+    def unlift(self, average: Array) -> Array:
+        """The point whose lift is `average`."""
+        return self.divergence.inv_grad(average) if self.averages_gradients else average
+
+    def middle(self, points: Array) -> Array:
+        """A point among `points` to measure from, clear of outliers and of the domain's ends."""
+        logarithmic = self.divergence.logarithmic
+        if logarithmic and self.name != "itakura_saito":
+            return points.mean(axis=0)
+        xp = namespace(points)
+        median = xp.sort(points, axis=0)[len(points) // 2]
+        return xp.where(median > 0, median, points.mean(axis=0)) if logarithmic else median
+
+
+EUCLIDEAN = Geometry()
+"""Rows as they are stored, under squared Euclidean."""
+
+MANHATTAN = Geometry("l1")

@@ -1,0 +1,142 @@
+"""The parameters of GeneralizedKMeans."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpukm.arrays import to_host
+from gpukm.backends.selection import DEVICE_NAMES
+from gpukm.divergences import Divergence, get
+from gpukm.divergences.base import describe
+from gpukm.divergences.geometry import TRANSFORM_DOMAINS
+from gpukm.models.parameters import (
+    Expected,
+    byte_count,
+    checked,
+    one_of,
+    parameter,
+    random_source,
+    real_number,
+    switch,
+    whole_number,
+)
+
+_SEEDINGS = ("auto", "k-means++", "k-means||", "random")
+
+
+def _divergence(value: Any) -> tuple[str, str]:
+    if not isinstance(value, str | Divergence):
+        raise Expected("the name of a divergence, or an instance of gpukm.Divergence")
+    return describe(value)
+
+
+def _init(value: Any) -> Any:
+    if isinstance(value, str) and value in _SEEDINGS:
+        return value
+    with suppress(TypeError, ValueError):
+        centres = to_host(value).astype("float64", order="C")
+        if centres.ndim == 2:
+            return centres
+    raise Expected(", ".join(map(repr, _SEEDINGS)) + ", or a matrix with a centre in each row")
+
+
+def _device(value: Any) -> str:
+    if not isinstance(value, str) or not DEVICE_NAMES.fullmatch(value):
+        raise Expected("'auto', 'cpu', 'numpy', 'cuda', or one GPU such as 'cuda:1'")
+    return value
+
+
+@dataclass(eq=False, repr=False)
+class KMeansParameters:
+    n_clusters: int = parameter(8, whole_number(1), "The number of clusters.", positional=True)
+    divergence: str | Divergence = parameter(
+        "squared_euclidean",
+        _divergence,
+        "squared_euclidean, kl, generalized_i, itakura_saito, logistic, l1 (manhattan), "
+        "spherical (cosine), or a registered Divergence.",
+    )
+    centroid: str = parameter(
+        "mean",
+        one_of("mean", "dual", "gradient"),
+        "mean minimises D(x, c), and dual D(c, x). gradient assigns by D(x, c) but takes dual's "
+        "centre, so its cost can rise.",
+    )
+    smoothing: float = parameter(
+        1e-10,
+        real_number(zero_allowed=False),
+        "In a logarithm or reciprocal, a zero stands for this times the smallest positive value.",
+    )
+    input_transform: str | None = parameter(
+        None,
+        one_of(*TRANSFORM_DOMAINS),
+        "log1p, epsilon_shift (adds smoothing) or normalize (rows sum to 1); applied to new rows "
+        "too.",
+    )
+    init: Any = parameter(
+        "auto",
+        _init,
+        "k-means++, k-means||, random, auto (one of the first two, by size), or the centres.",
+    )
+    init_steps: int = parameter(2, whole_number(1), "The oversampling rounds of k-means||.")
+    n_init: int = parameter(1, whole_number(1), "Runs from different seeds; the best is kept.")
+    max_iter: int = parameter(300, whole_number(1), "The most iterations in a run.")
+    tol: float = parameter(
+        1e-4, real_number(zero_allowed=True), "The threshold of the convergence test."
+    )
+    convergence: str = parameter(
+        "relative",
+        one_of("relative", "movement", "cost"),
+        "What tol limits: the centres' shift relative to the data's spread, their largest "
+        "Euclidean movement, or the relative change in cost.",
+    )
+    empty_cluster: str = parameter(
+        "reseed_farthest",
+        one_of("reseed_farthest", "reseed_random", "drop"),
+        "Give an empty cluster the farthest row or a random one, or drop it.",
+    )
+    algorithm: str = parameter(
+        "auto", one_of("auto", "lloyd"), "lloyd, which is also what auto chooses."
+    )
+    device: str = parameter(
+        "auto",
+        _device,
+        "cpu, numpy (no Numba), cuda, cuda:N, or auto: a GPU if one is usable and worth using.",
+    )
+    memory_limit: int | str | None = parameter(
+        None,
+        byte_count,
+        "The most memory to take on the device, in bytes or such as '2GB'; by default, what is "
+        "free.",
+    )
+    verbose: bool = parameter(False, switch, "Show a progress bar.")
+    random_state: Any = parameter(None, random_source, "The seed. It gives one result everywhere.")
+
+
+def to_json(parameters: KMeansParameters) -> dict[str, Any]:
+    """The parameters as JSON values. A random generator is left out: the summary has the seed."""
+    values = vars(checked(parameters))
+    name, arguments = values["divergence"]
+    if isinstance(parameters.divergence, str):
+        values["divergence"] = parameters.divergence
+    else:
+        values["divergence"] = {"name": name, "parameters": json.loads(arguments)}
+    if not isinstance(values["init"], str):
+        values["init"] = values["init"].tolist()
+    if not isinstance(values["random_state"], int):
+        values["random_state"] = None
+    return values
+
+
+def from_json(values: dict[str, Any]) -> dict[str, Any]:
+    """Keyword arguments for `KMeansParameters`, from what `to_json` gave."""
+    values = dict(values)
+    if isinstance(values["divergence"], dict):
+        values["divergence"] = get(
+            values["divergence"]["name"], **values["divergence"]["parameters"]
+        )
+    if isinstance(values["init"], list):
+        values["init"] = np.array(values["init"])
+    return values
