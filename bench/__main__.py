@@ -21,9 +21,10 @@ _PACKAGES = ("gpukm", "numpy", "numba", "scikit-learn", "faiss-cpu", "superkmean
 _METHOD = """\
 Each library runs in its own process, and they take turns. A warm time is the best of the repeats,
 unless a table says otherwise. The first call includes the import, and any compiling that is not
-yet cached on disk. Extra memory is the rise in resident memory during a warm call. One float64
-routine recomputes every cost. A target counts only at equal quality: the same iterations from the
-same centres, or a cost at most 0.5% above the peer's."""
+yet cached on disk. Extra memory is the rise in resident memory during a warm call. Other load is
+the share of the cores that other processes took. One float64 routine recomputes every cost. A
+target counts only on a quiet machine, and at equal quality: the same iterations from the same
+centres, or a cost at most 0.5% above the peer's."""
 
 
 def _parse_shape(text: str) -> Shape:

@@ -43,6 +43,7 @@ def measurements(cases: Mapping[str, Sequence[Measurement]]) -> str:
                 "Library": each.name,
                 "Warm": _show(each.seconds, duration),
                 "Repeats": _show(len(each.samples) or None, str),
+                "Other load": _show(each.other_load, "{:.0%}".format),
                 "First call": _show(each.first_seconds, duration),
                 "Extra memory": _show(each.peak_bytes, lambda size: f"{size / 1e6:,.1f} MB"),
                 "Iterations": _show(each.iterations, "{:.4g}".format),

@@ -7,6 +7,9 @@ from bench.problems import ITERATIONS
 
 COST_TOLERANCE = 1.005
 
+# With one core taken, an OpenMP peer can run a hundred times slower, which would flatter us.
+_BUSY_LOAD = 0.15
+
 
 @dataclass
 class Measurement:
@@ -17,6 +20,8 @@ class Measurement:
     seconds: float | None = None
     """The statistic of `samples` that the table states."""
     samples: list[float] = field(default_factory=list)
+    other_load: float | None = None
+    """The share of the cores that other processes took while `seconds` was measured."""
     peak_bytes: int | None = None
     iterations: float | None = None
     cost: float | None = None
@@ -57,7 +62,9 @@ def speed_up(
     row.cost_ratio = ours.cost / peer.cost if peer.cost else None
 
     same_work = ours.shared_start and peer.shared_start and ours.iterations == peer.iterations
-    if not (same_work or ours.cost <= COST_TOLERANCE * peer.cost):
+    if _busy(ours, *finished):
+        row.verdict = "machine too busy to count"
+    elif not (same_work or ours.cost <= COST_TOLERANCE * peer.cost):
         row.verdict = "cost too high to count"
     elif target is not None:
         row.verdict = "met" if row.ratio >= target else "missed"
@@ -72,11 +79,17 @@ def slow_down(case: str, ours: Measurement, base: Measurement, limit: float | No
         return row
     row.against, row.against_seconds = base.name, base.seconds
     row.ratio = ours.seconds / base.seconds
-    if not ours.iterations == base.iterations == ITERATIONS:
+    if _busy(ours, base):
+        row.verdict = "machine too busy to count"
+    elif not ours.iterations == base.iterations == ITERATIONS:
         row.verdict = "converged too early to count"
     elif limit is not None:
         row.verdict = "met" if row.ratio <= limit else "missed"
     return row
+
+
+def _busy(*measured: Measurement) -> bool:
+    return any((each.other_load or 0) > _BUSY_LOAD for each in measured)
 
 
 def describe(error: BaseException) -> str:

@@ -46,7 +46,7 @@ def main() -> None:
             f" {agreement:>6.3f} {seconds:>8.2f}"
         )
     print("\nNMI is the agreement with the true digits, from 0 to 1. Costs are in each")
-    print("divergence's own units. The first run's times include compiling the kernels.")
+    print("divergence's own units. A first run's times can include compiling kernels.")
 
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder) / "digits")

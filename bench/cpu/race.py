@@ -10,7 +10,7 @@ from typing import Any
 
 from bench import referee
 from bench.cpu import worker
-from bench.cpu.libraries import Library, Outcome, Task
+from bench.cpu.libraries import Library, Task
 from bench.results import Measurement, describe
 
 _BURST_SECONDS = 0.1  # One call of a millisecond would mostly time the waking of a core.
@@ -44,7 +44,7 @@ class _Runner:
     def __init__(self, library: Library, task: Task, stack: ExitStack) -> None:
         self._library = library
         self._task = task
-        self._outcomes: list[Outcome] = []
+        self._samples: list[worker.Sample] = []
         self._result = Measurement(
             library.name, shared_start=library.takes_centers and task.operation == "lloyd"
         )
@@ -58,21 +58,24 @@ class _Runner:
             self._result.first_seconds, self._result.blas = reply
 
     def warm_call(self, seed: int) -> None:
-        if self._outcomes:
+        if self._samples:
             sample = self._ask(worker.warm_call, seed, _BURST_SECONDS)
         else:
             reply = self._ask(worker.warm_call_with_memory, seed, _BURST_SECONDS)
             sample, self._result.peak_bytes = reply or (None, None)
         if sample:
-            self._result.samples.append(sample.seconds)
-            self._outcomes.append(sample.outcome)
+            self._samples.append(sample)
 
     def finish(self, seeded: bool) -> Measurement:
         result = self._result
         if result.error:
             return result
-        outcomes = self._outcomes if seeded else self._outcomes[:1]
-        result.seconds = fmean(result.samples) if seeded else min(result.samples)
+        counted = self._samples if seeded else [min(self._samples, key=lambda each: each.seconds)]
+        outcomes = [each.outcome for each in counted]
+        result.samples = [each.seconds for each in self._samples]
+        result.seconds = fmean(each.seconds for each in counted)
+        if counted[0].other_load is not None:
+            result.other_load = fmean(each.other_load for each in counted)
         result.cost = fmean(
             referee.cost(self._task.X, each.centers, self._library.divergence, labels=each.labels)
             for each in outcomes

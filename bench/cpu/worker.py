@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import gc
+import os
 import re
 import time
 from pathlib import Path
@@ -16,6 +17,8 @@ _call: Call
 class Sample(NamedTuple):
     seconds: float
     outcome: Outcome
+    other_load: float | None = None
+    """The share of this process's cores that other processes took meanwhile."""
 
 
 def first_call(library: Library, task: Task) -> tuple[float, str | None]:
@@ -32,10 +35,13 @@ def first_call(library: Library, task: Task) -> tuple[float, str | None]:
 
 def warm_call(seed: int, burst_seconds: float) -> Sample:
     """The best of as many calls as begin within `burst_seconds`, and of at least one."""
-    end = time.perf_counter() + burst_seconds
+    others_before, start = _others_seconds(), time.perf_counter()
     best = _timed(seed)
-    while time.perf_counter() < end:
+    while time.perf_counter() < start + burst_seconds:
         best = min(best, _timed(seed), key=lambda sample: sample.seconds)
+    if others_before is not None:
+        load = (_others_seconds() - others_before) / (time.perf_counter() - start)
+        best = best._replace(other_load=max(0.0, load))
     _wait_until_idle()
     return best
 
@@ -58,6 +64,17 @@ def _timed(seed: int) -> Sample:
     outcome = _call(seed)
     seconds = time.perf_counter() - start
     return Sample(seconds, outcome)
+
+
+def _others_seconds() -> float | None:
+    """The time that other processes have had on this one's cores, per core. That needs Linux."""
+    try:
+        cores = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+        lines = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
+    except (AttributeError, OSError):
+        return None
+    ticks = sum(int(count) for line in lines if line[0] in cores for count in line[1:4])
+    return (ticks / os.sysconf("SC_CLK_TCK") - time.process_time()) / len(cores)
 
 
 def _resident_peak() -> int:
