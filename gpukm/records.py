@@ -7,7 +7,7 @@ are JSON and raw arrays, never pickle: decoding builds registered records and no
 import io
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
@@ -34,8 +34,8 @@ def encode(value: Any) -> bytes:
         if isinstance(item, np.ndarray | np.generic) or on_device(item):
             arrays.append(to_host(item))
             return {"array": len(arrays) - 1, "device": on_device(item)}
-        if _KINDS.get(type(item).__name__) is type(item):
-            values = [describe(getattr(item, field.name)) for field in fields(item)]
+        if type(item) in _KINDS.values():
+            values = [describe(getattr(item, name)) for name in item.__dataclass_fields__]
             return {"record": type(item).__name__, "fields": values}
         if isinstance(item, tuple):
             return [describe(part) for part in item]

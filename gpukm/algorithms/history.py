@@ -64,7 +64,7 @@ class History:
         excess = geometry.cost(means, geometry.points(centres)) - geometry.cost(means, self._origin)
         terms = xp.where(weights > 0, weights * excess, 0.0)
         before = terms[0] if self._last_terms is None else self._last_terms
-        # Subtracting cluster by cluster lets one that stands still, however far off, cancel exactly.
+        # Cluster by cluster, so that one which stands still cancels exactly, however far off.
         same_clusters = before.shape == terms[0].shape
         first = (before - terms[0]).sum() if same_clusters else before.sum() - terms[0].sum()
         self._falls += [first[None], (terms[:-1] - terms[1:]).sum(axis=1)]

@@ -69,10 +69,9 @@ class Problem:
             self.dataset.local(points, weights),
             replace(self.geometry, transform=None),
         )
-        extents = survey.extent_of_rows, survey.extent_of_weights
-        return self._measured(
-            dataset, geometry, *(dataset.run(extent, geometry) for extent in extents), self.dtype
-        )
+        values = dataset.run(survey.extent_of_rows, geometry)
+        masses = dataset.run(survey.extent_of_weights, geometry)
+        return self._measured(dataset, geometry, values, masses, self.dtype)
 
     @classmethod
     def _measured(

@@ -16,7 +16,7 @@ class Progress:
         if not self.visible:
             yield lambda: None
             return
-        from tqdm.auto import tqdm  # noqa: PLC0415
+        from tqdm.auto import tqdm
 
         title = name if self.restarts == 1 else f"run {restart + 1}/{self.restarts}, {name}"
         with tqdm(total=steps, desc=title) as bar:

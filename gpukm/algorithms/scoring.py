@@ -49,13 +49,13 @@ def _row_costs(block: Block, centres: Centres, anchors: Array | None) -> Rows:
     def build() -> Rows:
         labels, xp = labels_of(block, centres), backend.xp
         table = xp.empty((1 if anchors is None else 2, len(block)))
-        table[0] = backend.paired(rows, centres.points, labels)
+        geometry = centres.geometry
+        costs = backend.paired(rows, centres.points, labels, None, table[0])
         if anchors is not None:
-            same = anchors is centres.values
-            table[1] = (
-                table[0] if same else backend.paired(rows, centres.geometry.points(anchors), labels)
-            )
-            table[1] = centres.geometry.distance(table[1])
+            if anchors is not centres.values:
+                costs = backend.paired(rows, geometry.points(anchors), labels, None, table[1])
+            for span in backend.spans(len(rows), 1):
+                table[1, span] = geometry.distance(costs[span])
         return Rows(table.T, block.weights)
 
     return rows.cache.get("row table", (centres.number, anchors is None), build)
@@ -63,7 +63,7 @@ def _row_costs(block: Block, centres: Centres, anchors: Array | None) -> Rows:
 
 @step(Extent.merge)
 def extent_of_costs(block: Block, centres: Centres, anchors: Array | None) -> Extent:
-    return block.backend.survey(_row_costs(block, centres, anchors)).on_host()
+    return block.backend.survey(_row_costs(block, centres, anchors))
 
 
 @step(add)

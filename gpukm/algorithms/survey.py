@@ -17,15 +17,13 @@ Offence = tuple[int, int, float] | None
 @step(Extent.merge)
 def extent_of_rows(block: Block, geometry: Geometry) -> Extent:
     """The extent of the rows, once transformed and lifted."""
-    return block.backend.survey(block.rows(geometry)).on_host()
+    return block.backend.survey(block.rows(geometry))
 
 
 @step(Extent.merge)
 def extent_of_weights(block: Block, geometry: Geometry) -> Extent:
     weights = block.rows(geometry).weights
-    return (
-        UNIT_WEIGHTS if weights is None else block.backend.survey(Rows(weights[:, None])).on_host()
-    )
+    return UNIT_WEIGHTS if weights is None else block.backend.survey(Rows(weights[:, None]))
 
 
 @step(lambda left, right: left or right)

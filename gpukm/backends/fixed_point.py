@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpukm.arrays import Array, namespace, to_host
+from gpukm.arrays import Array, namespace
 from gpukm.records import record
 
 _SIGNIFICANT_BITS = {4: 28, 8: 53}
@@ -27,20 +27,16 @@ class Extent:
     A NaN shows as an infinite `high`. Rows of weight zero do not count towards `tiny`.
     """
 
-    low: Array
-    high: Array
-    tiny: Array
+    low: np.ndarray
+    high: np.ndarray
+    tiny: np.ndarray
 
     def merge(self, other: "Extent") -> "Extent":
-        xp = namespace(self.low)
         return Extent(
-            xp.minimum(self.low, other.low),
-            xp.maximum(self.high, other.high),
-            xp.minimum(self.tiny, other.tiny),
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            np.minimum(self.tiny, other.tiny),
         )
-
-    def on_host(self) -> "Extent":
-        return Extent(to_host(self.low), to_host(self.high), to_host(self.tiny))
 
 
 @record

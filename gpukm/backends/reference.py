@@ -84,7 +84,7 @@ class ReferenceBackend:
         return 1 / sizes, weights
 
     def survey(self, rows: Rows) -> Extent:
-        """The extent of the lifted rows."""
+        """The extent of the lifted rows, on the host."""
 
         def extent(span: slice) -> Extent:
             values = rows.geometry.lift(rows.points(span))
@@ -98,13 +98,18 @@ class ReferenceBackend:
         return reduce(Extent.merge, self.map_tiles(extent, len(rows), rows.width))
 
     def paired(
-        self, rows: Rows, centres: Array, labels: Array | None = None, index: Array | None = None
+        self,
+        rows: Rows,
+        centres: Array,
+        labels: Array | None = None,
+        index: Array | None = None,
+        out: Array | None = None,
     ) -> Array:
         """The direct float64 cost of row `index[i]` under centre `labels[i]`.
 
         By default the rows are all of them in order, and the centre is the first.
         """
-        costs = self.xp.empty(len(rows) if index is None else len(index))
+        costs = self._costs_array(rows, index, out)
 
         def fill(span: slice) -> None:
             partners = centres[0] if labels is None else centres.take(labels[span], axis=0)
@@ -113,6 +118,9 @@ class ReferenceBackend:
 
         self.map_tiles(fill, len(costs), rows.width)
         return self._mend_zero_rows(rows, costs, index)
+
+    def _costs_array(self, rows: Rows, index: Array | None, out: Array | None) -> Array:
+        return self.xp.empty(len(rows if index is None else index)) if out is None else out
 
     def _mend_zero_rows(self, rows: Rows, costs: Array, index: Array | None) -> Array:
         if rows.geometry.spherical and rows.scales is not None:
@@ -295,7 +303,7 @@ class ReferenceBackend:
                 costs[span] = frame.row_costs(rows.points(span))
             return costs
 
-        return rows.cache.get("row costs", None, build)
+        return rows.cache.get("row costs", frame, build)
 
 
 class _Scorer:

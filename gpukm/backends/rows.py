@@ -27,7 +27,7 @@ class Cache:
         if slot not in self._slots or self._slots[slot][0] != key:
             self.drop(slot)  # First, so that the old and the new value never take memory together.
             self._slots[slot] = key, build()
-        return self._slots[slot][1]  # type: ignore[no-any-return]
+        return self._slots[slot][1]
 
     def drop(self, slot: str) -> None:
         self._slots.pop(slot, None)
@@ -64,6 +64,11 @@ class Rows:
 
     def weights_of(self, index: slice | Array) -> Array | None:
         return None if self.weights is None else self.weights[index]
+
+    def part(self, span: slice) -> "Rows":
+        """Some consecutive rows, with no cache."""
+        scales = None if self.scales is None else self.scales[span]
+        return Rows(self.values[span], self.weights_of(span), self.geometry, scales)
 
     def frame(self, centres: Array) -> Frame:
         """The frame for scoring these rows. The first centres to be scored help to choose it."""

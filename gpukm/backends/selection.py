@@ -66,22 +66,23 @@ def select(device: str, job: Job, memory_limit: int | None = None) -> Backend:
         except (DeviceError, MemoryError):
             pass  # `gpukm doctor` says why.
     workspace = None if memory_limit is None else _workspace(job.state_bytes, memory_limit, "")
-    if device != "numpy" and _worth_compiling(job) and (numba_backend := _numba_backend()):
-        return numba_backend(workspace)  # type: ignore[no-any-return]
+    if device != "numpy" and _worth_compiling(job) and (backend := numba_backend()):
+        return backend(workspace)
     return ReferenceBackend(workspace)
 
 
 def _worth_compiling(job: Job) -> bool:
     """Small jobs go to NumPy until together they have cost as much as loading Numba would."""
-    global _work_left_to_numpy  # noqa: PLW0603
+    global _work_left_to_numpy
     _work_left_to_numpy -= job.work + 2**13 * job.passes
     return _work_left_to_numpy < 0
 
 
 @cache
-def _numba_backend() -> Any:
+def numba_backend() -> Any:
+    """The class of the Numba back end, or None with a warning."""
     try:
-        from gpukm.backends.cpu.backend import NumbaBackend  # noqa: PLC0415
+        from gpukm.backends.cpu.backend import NumbaBackend
     except (ImportError, OSError, RuntimeError) as error:
         warnings.warn(f"Numba cannot load, so gpukm uses slower NumPy code: {error}", stacklevel=2)
         return None
@@ -89,13 +90,12 @@ def _numba_backend() -> Any:
 
 
 def _gpu(index: int | None, job: Job, memory_limit: int | None) -> Backend:
-    from gpukm.backends.cuda.discovery import pick_card  # noqa: PLC0415
+    from gpukm.backends.cuda.discovery import pick_card
 
     info = pick_card(index)
 
-    from gpukm.backends.cuda.backend import CudaBackend  # noqa: PLC0415
-    from gpukm.backends.cuda.card import open_card  # noqa: PLC0415
-    from gpukm.backends.cuda.self_check import verdict  # noqa: PLC0415
+    from gpukm.backends.cuda.card import open_card
+    from gpukm.backends.cuda.self_check import trusted_backend
 
     card = open_card(info.index)
     needed = job.state_bytes + (job.rows * job.width * job.itemsize if job.card is None else 0)
@@ -104,7 +104,7 @@ def _gpu(index: int | None, job: Job, memory_limit: int | None) -> Backend:
         workspace = _workspace(needed, memory_limit, "")
     else:
         workspace = _workspace(needed, free, info.name)
-    return CudaBackend(card, workspace, verdict(card).fast)
+    return trusted_backend(card, workspace)
 
 
 def _workspace(needed: int, available: int, card_name: str) -> int:

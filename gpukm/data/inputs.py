@@ -41,7 +41,7 @@ def as_matrix(X: Any) -> Array:
 
 def _as_cupy(X: Any) -> Array:
     try:
-        import cupy  # noqa: PLC0415
+        import cupy
     except ImportError as error:
         raise DeviceError(
             "X is on a GPU, but CuPy is not installed. Install gpukm's cuda12 or cuda13 extra."
@@ -71,7 +71,7 @@ def _as_weights(weights: Any, rows: int, xp: Any) -> Array | None:
     if weights is None:
         return None
     if xp is np or not on_device(weights):
-        weights = np.require(to_host(weights), "float64", "AW")
+        weights = np.require(to_host(weights), "float64", ["A", "W"])
     weights = xp.asarray(weights, dtype="float64")
     if weights.ndim == 0:
         return xp.full(rows, float(weights))

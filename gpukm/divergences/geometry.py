@@ -1,6 +1,7 @@
 """Everything mathematical about one fit: how rows are prepared, compared and averaged."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -45,7 +46,10 @@ class Geometry:
         # For the symmetric divergences the three centroid rules coincide.
         self.averages_gradients = self.centroid != "mean" and not (self.quadratic or self.manhattan)
         self.dual = self.averages_gradients and self.centroid == "dual"
-        self.has_cost_identity = not self.manhattan and (self.dual or not self.averages_gradients)
+        # A cost that reads a zero as the floor is off from the mean's by about `smoothing`.
+        coarse_zeros = self.zero_reads_as > 0 and self.smoothing > 1e-9
+        minimised_by_mean = not self.manhattan and (self.dual or not self.averages_gradients)
+        self.has_cost_identity = minimised_by_mean and not coarse_zeros
         """Whether a cluster's cost follows from its weight and mean: see `History`."""
         self.scales_rows = self.spherical or self.transform == "normalize"
 
@@ -63,6 +67,16 @@ class Geometry:
     def zero_reads_as(self) -> float:
         """What `feature` makes of a zero. Only Itakura-Saito takes no logarithm of the row."""
         return self.floor if self.name == "itakura_saito" and not self.dual else 0.0
+
+    @property
+    def features_by(self) -> Callable[[Array], Array] | None:
+        """`feature`, if it takes a gradient. Kernels work out the other kinds by themselves."""
+        return self.feature if self.dual else None
+
+    @property
+    def lifts_by(self) -> Callable[[Array], Array] | None:
+        """`lift`, if it takes a gradient."""
+        return self.lift if self.averages_gradients else None
 
     def plain_mean(self) -> "Geometry":
         """The same rows and divergence under the mean rule, whose lift changes nothing."""

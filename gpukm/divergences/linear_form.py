@@ -44,7 +44,7 @@ class LinearForm(NamedTuple):
     noise: Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Frame:
     """Coordinates for scores. A score is `unit` times a difference of costs."""
 

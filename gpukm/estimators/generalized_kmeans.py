@@ -136,7 +136,8 @@ class GeneralizedKMeans(
     @classmethod
     def _from_saved(cls, saved: SavedModel) -> Self:
         # The machine that opens a model need not have the device or the memory that fitted it.
-        estimator = cls(**from_json(saved.params) | {"device": "auto", "memory_limit": None})
+        estimator = cls(**from_json(saved.params))
+        estimator.device, estimator.memory_limit = "auto", None
         estimator._model = KMeansModel.from_saved(saved)
         estimator.n_features_in_ = saved.centers.shape[1]
         if "feature_names" in saved.state:
@@ -168,7 +169,7 @@ class GeneralizedKMeans(
         summary = self._fitted.summary
         # Bound to a copy, so that the summary of this fit is not changed by the next.
         twin = copy.copy(self)
-        vars(twin).pop("labels_", None)
+        twin.labels_ = None
         return summary.with_silhouette(twin._silhouette)
 
     def _silhouette(self, X: Any, size: Callable[[int], int], seed: int) -> float:

@@ -16,7 +16,7 @@ def checked_matrix(estimator: Any, X: Any, *, fitting: bool) -> Array:
     """
     matrix = X
     if isinstance(X, np.ma.MaskedArray):
-        matrix = X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan)
+        matrix = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     elif not on_device(X) and not _is_plain_matrix(X):
         matrix = check_array(X, ensure_all_finite=False, estimator=estimator, input_name="X")
     matrix = as_matrix(matrix)

@@ -44,8 +44,9 @@ class KMeansModel:
                 f"X has {dataset.size} rows, fewer than the {settings.n_clusters} clusters asked "
                 f"for. Lower n_clusters (n_samples={dataset.size})."
             )
+        name, arguments = settings.divergence
         geometry = Geometry(
-            *settings.divergence, settings.centroid, settings.input_transform, settings.smoothing
+            name, arguments, settings.centroid, settings.input_transform, settings.smoothing
         )
         problem = Problem.from_input(dataset, geometry)
         start = _start(problem, settings)

@@ -14,7 +14,7 @@ from gpukm.divergences.geometry import Geometry
 
 @dataclass
 class ClusterStatistics:
-    """Host arrays, with an entry for each cluster that has weight. Metrics are worked out on demand.
+    """Host arrays, with an entry for each cluster that has weight. Metrics are lazy.
 
     A cluster's *anchor* is the mean of its rows under squared Euclidean, as in scikit-learn's
     metrics, and its centre otherwise.

@@ -93,9 +93,10 @@ def byte_count(value: Any) -> int | None:
         number, prefix, binary = match.groups()
         power = " kmgt".index((prefix or " ").lower())
         value = float(number) * (1024 if binary else 1000) ** power
-    if isinstance(value, bool) or not isinstance(value, int | Real) or not 0 < value < math.inf:
-        raise Expected("a positive number of bytes, or a size such as '2GB' or '512MiB'")
-    return int(value)
+    try:
+        return int(real_number(zero_allowed=False)(value))
+    except Expected:
+        raise Expected("a positive number of bytes, or a size such as '2GB' or '512MiB'") from None
 
 
 def random_source(value: Any) -> Any:

@@ -86,4 +86,5 @@ class Summary:
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Summary":
         values = {name: np.array(v) if isinstance(v, list) else v for name, v in values.items()}
-        return cls(**values | {"metrics": SavedMetrics(**values["metrics"])})
+        values["metrics"] = SavedMetrics(**values["metrics"])
+        return cls(**values)

@@ -13,6 +13,7 @@ from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.source import NO_VALUES, Source
 from gpukm.backends.cpu.sums import move_rows, paired_costs, survey_rows
 from gpukm.backends.cpu.threads import share, thread_count
+from gpukm.backends.cpu.vectors import PANEL_BYTES
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY
 from gpukm.backends.reference import ReferenceBackend, Screening
@@ -38,6 +39,9 @@ class NumbaBackend(ReferenceBackend):
     def __init__(self, workspace: int | None = None) -> None:
         self.threads = thread_count()
         super().__init__(None if workspace is None else workspace // self.threads)
+
+    def describe(self) -> str:
+        return f"Numba kernels on {self.threads} threads, {PANEL_BYTES // 4} float32 rows at a time"
 
     def map_tiles(self, work: Callable[[slice], T], rows: int, width: int) -> list[T]:
         return self._map(work, list(self.spans(rows, width)))
@@ -84,8 +88,7 @@ class NumbaBackend(ReferenceBackend):
             span, read = job
             return Extent(*survey_rows(read(), span.stop - span.start, _part(rows.weights, span)))
 
-        lift = rows.geometry.lift if rows.geometry.averages_gradients else None
-        jobs = self._sources(rows, 2 * _READ * (rows.width + 4), lift)
+        jobs = self._sources(rows, 2 * _READ * (rows.width + 4), rows.geometry.lifts_by)
         return reduce(Extent.merge, self._map(extent, jobs))
 
     def paired(
@@ -94,12 +97,13 @@ class NumbaBackend(ReferenceBackend):
         centres: np.ndarray,
         labels: np.ndarray | None = None,
         index: np.ndarray | None = None,
+        out: np.ndarray | None = None,
     ) -> np.ndarray:
         geometry = rows.geometry
         if not (_in_place(rows) and (geometry.quadratic or geometry.manhattan)):
-            return super().paired(rows, centres, labels, index)  # type: ignore[no-any-return]
-        costs = np.empty(len(rows) if index is None else len(index))
-        centres = np.require(centres, requirements="CW")
+            return super().paired(rows, centres, labels, index, out)
+        costs = self._costs_array(rows, index, out)
+        centres = np.require(centres, requirements=["C", "W"])
 
         def fill(span: slice) -> None:
             source = _source(rows, span if index is None else slice(None))
@@ -107,7 +111,7 @@ class NumbaBackend(ReferenceBackend):
             paired_costs(source, centres, partners, chosen, geometry.manhattan, costs[span])
 
         self._map(fill, self._jobs(len(costs), 2 * _READ * (rows.width + 4)))
-        return self._mend_zero_rows(rows, costs, index)  # type: ignore[no-any-return]
+        return self._mend_zero_rows(rows, costs, index)
 
     def assign(self, rows: Rows, centres: np.ndarray, halt: Any = None) -> np.ndarray:
         """Float32 scores decide nearly every row; float64 scores nearly all of the rest."""
@@ -137,7 +141,7 @@ class NumbaBackend(ReferenceBackend):
             return undecided[:left] + span.start if left else _NO_ROWS
 
         work = (k + _READ) * (d + 8)
-        ties = self._map(label, self._sources(rows, work, _features(rows)))
+        ties = self._map(label, self._sources(rows, work, geometry.features_by))
         if any(map(len, ties)):
             index = np.concatenate(ties)
             labels[index] = self.nearest(rows, centres, 1, index, costs=False)[0][:, 0]
@@ -192,7 +196,7 @@ class NumbaBackend(ReferenceBackend):
             per_row = closest[span], row_costs[span], _part(rows.weights, span)
             return screen_rows(read(), axes, packed, float64_noise(d), unit, per_row, reached[span])
 
-        jobs = self._sources(rows, _READ * (d + 16), _features(rows))
+        jobs = self._sources(rows, _READ * (d + 16), geometry.features_by)
         return Screening(reduce(np.add, self._map(bound, jobs))[: len(trials)].T / unit, reached)
 
     def _entrants(
@@ -237,10 +241,6 @@ class NumbaBackend(ReferenceBackend):
 def _in_place(rows: Rows) -> bool:
     """Whether the kernels can make points of these rows by themselves."""
     return rows.geometry.transform in (None, "normalize")
-
-
-def _features(rows: Rows) -> Callable[[np.ndarray], np.ndarray] | None:
-    return rows.geometry.feature if rows.geometry.dual else None
 
 
 def _same(source: Source) -> Source:

@@ -92,7 +92,7 @@ def _lanes_of(values: np.ndarray, start: int, live: int, stage: np.ndarray, like
 @inlined
 def _clamp(gain: Any, cost: Any, if_nan: Any) -> Any:
     """A row gains no less than nothing, and no more than its whole cost."""
-    gain = where(gain == gain, gain, if_nan)  # noqa: PLR0124
+    gain = where(gain == gain, gain, if_nan)
     gain = where(gain < cost, gain, cost)
     return where(gain > 0.0, gain, 0.0)
 
@@ -158,4 +158,4 @@ def _select(values: np.ndarray, rank: int) -> float:
                 values[i], values[j] = values[j], values[i]
                 i, j = i + 1, j - 1
         low, high = (i if j < rank else low), (j if rank < i else high)
-    return values[rank]  # type: ignore[no-any-return]
+    return values[rank]

@@ -41,7 +41,7 @@ def survey_rows(source: Source, count: int, weights: np.ndarray) -> np.ndarray:
         ignored = np.inf if len(weights) and weights[row] == 0 else 0.0
         for c in range(0, blocked, BLOCK):
             x = read_block(source, row, c) * scale
-            top = where(x == x, x, np.inf)  # noqa: PLR0124
+            top = where(x == x, x, np.inf)
             size = where(x == 0.0, np.inf, absolute(x) + ignored)
             store(low, c, where(x < load_block(low, c), x, load_block(low, c)))
             store(high, c, where(top > load_block(high, c), top, load_block(high, c)))

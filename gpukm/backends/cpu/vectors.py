@@ -25,14 +25,14 @@ BLOCK = min(8, PANEL_BYTES // 8)
 """The lanes of a short vector, and the side of a block that is transposed in registers."""
 
 
-class Vector(types.Type):  # type: ignore[misc]
+class Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
@@ -52,7 +52,9 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector
     return builder.shuffle_vector(first, blank, _indices([0] * vector.lanes))
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, offset: Any, to: Any) -> Any:
+def _pointer(context: Any, builder: Any, kind: Any, place: Any, to: Any) -> Any:
+    """A pointer to a `to`, at the place given as an array and an offset."""
+    array, offset = place[:2]
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
 
@@ -164,7 +166,7 @@ def _load(array: Any, lanes: int, *others: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         to = context.get_value_type(vector)
-        return builder.load(_pointer(context, builder, array, *values[:2], to), align=1)
+        return builder.load(_pointer(context, builder, array, values, to), align=1)
 
     return vector(array, types.intp, *others), generate
 
@@ -191,7 +193,7 @@ def load_like(_: Any, array: Any, offset: Any, like: Any) -> Any:
 def load_one(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         to = context.get_value_type(array.dtype)
-        return builder.load(_pointer(context, builder, array, *values, to))
+        return builder.load(_pointer(context, builder, array, values, to))
 
     return array.dtype(array, types.intp), generate
 
@@ -202,7 +204,7 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
         return None
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        pointer = _pointer(context, builder, array, *values[:2], values[2].type)
+        pointer = _pointer(context, builder, array, values, values[2].type)
         builder.store(values[2], pointer, align=1)
 
     return types.void(array, types.intp, vector), generate
@@ -222,9 +224,9 @@ def transpose_block(
         line, word = context.get_value_type(Vector(source.dtype, BLOCK)), first_.type
         lines = []
         for row in range(BLOCK):
-            at = _pointer(context, builder, starts, starts_, builder.add(first_, word(row)), word)
+            at = _pointer(context, builder, starts, (starts_, builder.add(first_, word(row))), word)
             start = builder.add(builder.load(at), column_)
-            pointer = _pointer(context, builder, source, source_, start, line)
+            pointer = _pointer(context, builder, source, (source_, start), line)
             lines.append(builder.load(pointer, align=1))
         half = BLOCK // 2
         zips = [
@@ -237,7 +239,9 @@ def transpose_block(
             lines = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in zips]
         for number, vector in enumerate(lines):
             start = builder.add(offset_, builder.mul(pitch_, word(number)))
-            builder.store(vector, _pointer(context, builder, target, target_, start, line), align=1)
+            builder.store(
+                vector, _pointer(context, builder, target, (target_, start), line), align=1
+            )
 
     index = types.intp
     return types.void(source, starts, index, index, target, index, index), generate
@@ -248,7 +252,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start bringing an element into the second-level cache. Any offset is harmless."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        pointer, word = _pointer(context, builder, array, *values, ir.IntType(8)), ir.IntType(32)
+        pointer, word = _pointer(context, builder, array, values, ir.IntType(8)), ir.IntType(32)
         signature = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
         builder.call(function, [pointer, word(0), word(2), word(1)])

@@ -1,0 +1,158 @@
+"""The hot primitives on CUDA kernels. Everything else is the reference's, run through CuPy.
+
+A custom divergence has no functor. Its scores still come from the kernels, through the linear
+form; its gradients and direct costs come from its own Python code, a tile at a time.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from gpukm.arrays import Array
+from gpukm.backends.cuda import tiling
+from gpukm.backends.cuda.card import Card
+from gpukm.backends.cuda.cascade import Cascade
+from gpukm.backends.cuda.kernels import FUNCTORS, Kernels
+from gpukm.backends.fixed_point import Extent, FixedPoint
+from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, from_keys, to_keys
+from gpukm.backends.reference import ReferenceBackend, Screening
+from gpukm.backends.rows import Rows
+from gpukm.divergences.linear_form import Frame
+
+_KEY_OF_INFINITY = int(to_keys(np.array([np.inf]))[0])
+
+
+class CudaBackend(ReferenceBackend):
+    """With `fast` off it uses only the plain kernels, which assume nothing about rounding."""
+
+    name = "cuda"
+    queue_depth = 8
+    largest_tile = 2**22
+
+    def __init__(self, card: Card, workspace: int, fast: bool = True) -> None:
+        # A quarter of the workspace is for tiles and lists. The rest may hold the fp16 copy.
+        super().__init__(workspace // 4)
+        self.card, self.xp, self.fast = card, card.xp, fast
+        self.device = f"cuda:{card.index}"
+        self.kernels = Kernels(card)
+        self._room_for_copy = workspace - workspace // 4
+        self._span = min(tiling.LONGEST_SPAN, workspace // 4 // tiling.LIST_BYTES_A_ROW)
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return self.card.activate()
+
+    def _parts(
+        self, rows: Rows, gradients: Callable[[Array], Array] | None
+    ) -> Iterator[tuple[slice, Rows]]:
+        """Spans of rows that the kernels can read. `gradients` is what they need of each point."""
+        if gradients is not None and not _has_functor(rows):
+            for span in self.spans(len(rows), rows.width + 8):
+                yield span, Rows(gradients(rows.points(span)), rows.weights_of(span))
+        elif len(rows) <= self._span:
+            yield slice(0, len(rows)), rows
+        else:
+            for start in range(0, len(rows), self._span):
+                span = slice(start, min(start + self._span, len(rows)))
+                yield span, rows.part(span)
+
+    def survey(self, rows: Rows) -> Extent:
+        keys = self.xp.full((3, rows.width), _KEY_OF_INFINITY, dtype="int64")
+        for _, part in self._parts(rows, rows.geometry.lifts_by):
+            self.kernels.survey(part, keys)
+        low, negated_high, tiny = from_keys(keys.get())
+        return Extent(low, -negated_high, tiny)
+
+    def paired(
+        self,
+        rows: Rows,
+        centres: Array,
+        labels: Array | None = None,
+        index: Array | None = None,
+        out: Array | None = None,
+    ) -> Array:
+        if not _has_functor(rows):
+            return super().paired(rows, centres, labels, index, out)
+        costs = self._costs_array(rows, index, out)
+        if len(costs):
+            self.kernels.paired_costs(
+                rows, self.xp.ascontiguousarray(centres), labels, index, costs
+            )
+        return costs
+
+    def assign(self, rows: Rows, centres: Array, halt: Array | None = None) -> Array:
+        geometry, native = rows.geometry, _has_functor(rows)
+        if not (self.fast or native):
+            return super().assign(rows, centres)
+        centres, labels = (
+            self.xp.ascontiguousarray(centres),
+            self.xp.empty(len(rows), dtype="int32"),
+        )
+        wide = rows.width >= tiling.NARROWEST_FOR_TENSOR and not geometry.manhattan
+        if self.fast:
+            frame = rows.frame(centres)
+            packed = self.kernels.pack_centres(frame.form(centres), geometry.manhattan)
+            copy = self._half_copy(rows, frame) if wide and (native or not geometry.dual) else None
+        for span, part in self._parts(rows, geometry.features_by):
+            cascade = Cascade(self.kernels, part, labels[span], halt)
+            if self.fast:
+                if copy:
+                    cascade.tensor_cores(
+                        (copy[0][span], copy[1][span]), packed, centres if native else None
+                    )
+                cascade.scan(frame, packed, "float")
+                if wide or not native:
+                    cascade.scan(frame, packed, "double")
+            if native:
+                cascade.direct(centres)
+            elif len(index := cascade.undecided() + span.start):
+                labels[index] = self.nearest(rows, centres, 1, index, costs=False)[0][:, 0]
+        return labels
+
+    def _half_copy(self, rows: Rows, frame: Frame) -> tuple[Array, Array] | None:
+        """The rows in fp16 and their lengths, if the workspace has room for them."""
+        if len(rows) * (2 * tiling.half_pitch(rows.width) + 4) > self._room_for_copy:
+            return None
+        return rows.cache.get("halves", frame, lambda: self.kernels.pack_rows(rows, frame))
+
+    def accumulate(
+        self,
+        rows: Rows,
+        number_format: FixedPoint,
+        totals: Array,
+        labels: Array,
+        previous: Array | None = None,
+    ) -> Array:
+        totals = totals.copy()
+        for span, part in self._parts(rows, rows.geometry.lifts_by):
+            left = None if previous is None else previous[span]
+            self.kernels.gradient_sums(part, number_format, labels[span], left, totals)
+        return totals
+
+    def screen(self, rows: Rows, trials: Array, closest: Array) -> Screening:
+        if not self.fast:
+            return super().screen(rows, trials, closest)
+        frame = rows.frame(trials)
+        packed = self.kernels.pack_centres(frame.form(trials), rows.geometry.manhattan)
+        row_costs = self.row_costs(rows, frame)
+        gains, reached = self.xp.zeros((2, len(trials))), self.xp.empty(len(rows), dtype="int32")
+        for span, part in self._parts(rows, rows.geometry.features_by):
+            per_row = closest[span], row_costs[span], reached[span]
+            self.kernels.screen_trials(part, frame, packed, *per_row, gains)
+        return Screening(gains, reached)
+
+    def split(
+        self, rows: Rows, labels: Array, vote_factors: Array, start: Array, pivot: Array
+    ) -> tuple[Array, Array, Array]:
+        xp = self.xp
+        votes, last, following = (
+            xp.full(start.shape, value, dtype="int64") for value in (0, LOWEST_KEY, HIGHEST_KEY)
+        )
+        limits = map(xp.ascontiguousarray, (vote_factors, start, pivot))
+        self.kernels.split_votes(rows, labels, *limits, votes, last, following)
+        return votes, last, following
+
+
+def _has_functor(rows: Rows) -> bool:
+    return rows.geometry.name in FUNCTORS
