@@ -1,0 +1,126 @@
+"""Each stage of the assignment decides only rows that it has right, and decides most of them."""
+
+import numpy as np
+import pytest
+
+from gpukm.backends.cuda.backend import CudaBackend
+from gpukm.backends.cuda.card import open_card
+from gpukm.backends.cuda.cascade import Cascade
+from gpukm.backends.cuda.kernels import FUNCTORS
+from gpukm.backends.reference import ReferenceBackend
+from gpukm.backends.rows import Rows
+from gpukm.divergences.geometry import Geometry
+from tests import emulator
+
+WORKSPACE = 2**28
+
+
+@pytest.fixture
+def backend(cuda):
+    chosen = CudaBackend(open_card(0), WORKSPACE)
+    with chosen.activate(), np.errstate(all="ignore"):
+        yield chosen
+
+
+def blobs(n, d, k, offset=0.0):
+    """Positive, overlapping clusters, with centres that are means and not rows."""
+    rng = np.random.default_rng(n + d + k)
+    centres = 0.5 + 0.02 * rng.normal(size=(k, d))
+    values = centres[rng.integers(k, size=n)] + 0.05 * rng.normal(size=(n, d))
+    return (values + offset).astype("float32"), centres + offset
+
+
+def run_stage(backend, stage, values, centres, geometry):
+    xp = backend.xp
+    rows, points = Rows(xp.asarray(values), None, geometry), xp.asarray(centres)
+    labels, frame = xp.empty(len(values), dtype="int32"), rows.frame(points)
+    packed = backend.kernels.pack_centres(frame.form(points), geometry.manhattan)
+    cascade = Cascade(backend.kernels, rows, labels, None)
+    if stage in ("float", "double"):
+        cascade.scan(frame, packed, stage)
+    else:
+        copy = backend.kernels.pack_rows(rows, frame)
+        cascade.tensor_cores(copy, packed, points if stage == "recheck" else None)
+    decided = np.ones(len(values), bool)
+    decided[cascade.undecided().get()] = False
+    return labels.get(), decided
+
+
+@pytest.mark.parametrize("name", ["squared_euclidean", "kl", "itakura_saito", "logistic"])
+@pytest.mark.parametrize("centroid", ["mean", "dual"])
+@pytest.mark.parametrize(
+    ("stage", "share"), [("tensor", 0.8), ("recheck", 1.0), ("float", 0.98), ("double", 1.0)]
+)
+def test_a_stage_decides_most_rows_and_all_of_those_rightly(backend, name, centroid, stage, share):
+    geometry = Geometry(name, centroid=centroid)
+    values, centres = blobs(600, 72, 150)
+    labels, decided = run_stage(backend, stage, values, centres, geometry)
+    expected = geometry.cost(values[:, None], centres).argmin(axis=1)
+    np.testing.assert_array_equal(labels[decided], expected[decided])
+    assert decided.mean() >= share
+
+
+def test_fp16_decides_most_rows_far_from_the_origin(backend):
+    values, centres = blobs(600, 40, 70, offset=1e4)
+    labels, decided = run_stage(backend, "tensor", values, centres, Geometry())
+    expected = ((values[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
+    np.testing.assert_array_equal(labels[decided], expected[decided])
+    assert decided.mean() >= 0.8
+
+
+def test_close_calls_fool_fp16_but_not_its_bound(backend):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(66, 24))
+    first = rng.integers(65, size=700)
+    share = 0.5 + rng.normal(size=(700, 1)) * 10.0 ** rng.uniform(-7, -1, (700, 1))
+    values = centres[first] * share + centres[first + 1] * (1 - share)
+    labels, decided = run_stage(backend, "tensor", values, centres, Geometry())
+    expected = ((values[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
+    assert (labels != expected).sum() > 20
+    np.testing.assert_array_equal(labels[decided], expected[decided])
+
+
+def test_rows_with_too_many_candidates_are_passed_on(backend):
+    values, centres = blobs(300, 16, 2)
+    copies = np.repeat(centres, 40, axis=0)
+    assert not run_stage(backend, "recheck", values, copies, Geometry())[1].any()
+    labels = backend.assign(Rows(backend.xp.asarray(values)), backend.xp.asarray(copies)).get()
+    nearest = ((values[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
+    np.testing.assert_array_equal(labels, 40 * nearest)
+
+
+@pytest.mark.parametrize("name", FUNCTORS)
+@pytest.mark.parametrize("centroid", ["mean", "dual"])
+def test_each_functor_is_the_twin_of_its_divergence(backend, name, centroid):
+    geometry, xp = Geometry(name, centroid=centroid, floor=1e-7), backend.xp
+    rng = np.random.default_rng(1)
+    values, centres = rng.choice([0, 1, *rng.random(8)], size=(2, 100, 19))
+    if geometry.spherical:
+        values, centres = geometry.points(values), geometry.points(centres)
+    rows = Rows(xp.asarray(values), None, geometry)
+    costs = backend.paired(rows, xp.asarray(centres), xp.arange(100, dtype="int32"))
+    np.testing.assert_allclose(costs.get(), geometry.cost(values, centres), rtol=1e-13)
+    lifted = backend.survey(Rows(xp.asarray(values[:1]), None, geometry))
+    np.testing.assert_allclose(lifted.low, geometry.lift(values[0]), rtol=1e-14, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("shared_memory", "workspace", "fast", "used", "unused"),
+    [
+        (227 * 1024, WORKSPACE, True, "assign_tensor", None),  # The rows stay in shared memory.
+        (64 * 1024, WORKSPACE, True, "assign_tensor", None),  # They stream through it.
+        (64 * 1024, 2**17, True, "assign_scan_float", "pack_rows"),  # No room for the fp16 copy.
+        (64 * 1024, WORKSPACE, False, "assign_direct", "pack_centres"),
+    ],
+)
+def test_every_size_of_card_gives_the_same_labels(shared_memory, workspace, fast, used, unused):
+    if not emulator.available():
+        pytest.skip("the emulator needs g++")
+    values, centres = blobs(1100, 200, 130)
+    expected = ReferenceBackend().assign(Rows(values), centres)
+    with emulator.installed(shared_memory_limit=shared_memory, multiprocessors=1) as machine:
+        backend = CudaBackend(open_card(0), workspace, fast)
+        labels = backend.assign(Rows(backend.xp.asarray(values)), backend.xp.asarray(centres))
+        np.testing.assert_array_equal(labels.get(), expected)
+        assert machine.launches[used]
+        assert not machine.launches[unused]
