@@ -99,6 +99,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "cuda" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.cuda)
+        if item.get_closest_marker("cuda"):  # Or the plain kernels would pass for the fast ones.
+            item.add_marker(pytest.mark.filterwarnings("error:The fast kernels failed"))
         if item.get_closest_marker("gpu") and not has_card:
             item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
 
