@@ -21,8 +21,8 @@ DIVERGENCES = (
 RULES = ("mean", "dual", "gradient")
 SEEDINGS = ("k-means++", "k-means||", "random")
 
-# Neither fills a whole number of tiles, so every kernel meets a ragged edge.
-ROWS, CLUSTERS = 523, 11
+# None fills a whole number of tiles, so every kernel meets a ragged edge.
+ROWS, CLUSTERS, MANY_CLUSTERS = 523, 11, 267
 
 
 def main(d: int) -> None:
@@ -46,6 +46,15 @@ def main(d: int) -> None:
         rows = cupy.asarray(X.astype(dtype))
         model = GeneralizedKMeans(CLUSTERS, max_iter=2, device="cuda", random_state=0, **settings)
         model.fit(rows, sample_weight=sample_weight).nearest(rows, m=2)
+
+    # A race needs a shared buffer that is used twice, which takes several tiles of centres.
+    # Widened, the longest rows no longer fit in shared memory, and nor do the totals.
+    for copies in 1, 3:
+        print(f"{MANY_CLUSTERS} clusters, {copies * d} columns", flush=True)
+        model = GeneralizedKMeans(
+            MANY_CLUSTERS, init="random", max_iter=2, device="cuda", random_state=0
+        )
+        model.fit(cupy.asarray(np.tile(X, copies)))
     cupy.cuda.Device().synchronize()
 
 
