@@ -6,13 +6,23 @@ at μ (Banerjee et al., JMLR 2005). So an assignment's cost is a constant of the
 cost at the end of the fit.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpukm.algorithms.problem import Update
 from gpukm.arrays import Array, namespace, to_host
 from gpukm.divergences.geometry import Geometry
 
+
+class Course(NamedTuple):
+    costs: np.ndarray
+    movements: np.ndarray
+
+
 _BATCH_ENTRIES = 2**14
+_MOST_CANCELLATION = 1e7
+"""Terms this much larger than the cost still leave it nine digits."""
 
 
 class History:
@@ -25,6 +35,7 @@ class History:
         self._pending: list[tuple[Array, ...]] = []
         self._movements: list[Array] = []
         self._falls: list[Array] = []
+        self._cancelled: list[Array] = []
         self._origin: Array | None = None
         self._last_terms: Array | None = None
 
@@ -36,23 +47,28 @@ class History:
         if centres.shape != moved_to.shape or centres.size * len(self._pending) >= _BATCH_ENTRIES:
             self._evaluate()
 
-    def finish(self, centres: Array, update: Update, cost: float) -> tuple[np.ndarray, np.ndarray]:
-        """The costs and movements, given the last assignment and its exact cost."""
+    def finish(self, centres: Array, update: Update, cost: float) -> Course | None:
+        """The whole course, given the last assignment and its exact cost.
+
+        None if rows moved among clusters so far from the rest that the identity lost its digits.
+        """
         self.add(centres, update, centres, centres)
         self._evaluate()
         xp = namespace(centres)
         movements = to_host(xp.concatenate(self._movements))[:-1]
         if self.measured:
-            return np.array(self.measured), movements
+            return Course(np.array(self.measured), movements)
         falls = np.maximum(to_host(xp.concatenate(self._falls))[1:], 0.0)
-        return cost + falls[::-1].cumsum()[::-1], movements
+        costs = cost + falls[::-1].cumsum()[::-1]
+        cancelled = to_host(xp.concatenate(self._cancelled))[1:]
+        return Course(costs, movements) if (cancelled <= _MOST_CANCELLATION * costs).all() else None
 
     def _evaluate(self) -> None:
         if not self._pending:
             return
         xp, geometry = namespace(self._pending[0][0]), self.geometry
         centres, weights, means, moved_from, moved_to = (
-            arrays[0][None] if len(arrays) == 1 else xp.stack(arrays)
+            arrays[0][None] if len(arrays) == 1 else xp.concatenate([a[None] for a in arrays])
             for arrays in zip(*self._pending, strict=True)
         )
         self._pending.clear()
@@ -61,14 +77,25 @@ class History:
             return
         if self._origin is None:
             self._origin = geometry.middle(means[0])
-        excess = geometry.cost(means, geometry.points(centres)) - geometry.cost(means, self._origin)
-        terms = xp.where(weights > 0, weights * excess, 0.0)
-        before = terms[0] if self._last_terms is None else self._last_terms
-        # Cluster by cluster, so that one which stands still cancels exactly, however far off.
-        same_clusters = before.shape == terms[0].shape
-        first = (before - terms[0]).sum() if same_clusters else before.sum() - terms[0].sum()
-        self._falls += [first[None], (terms[:-1] - terms[1:]).sum(axis=1)]
-        self._last_terms = terms[-1]
+        references = geometry.points(centres), self._origin
+        terms = xp.stack([weights * geometry.cost(means, point) for point in references], axis=1)
+        before = terms[:1] if self._last_terms is None else self._last_terms
+        self._last_terms = terms[-1:]
+        if before.shape[-1] != terms.shape[-1]:  # Clusters were dropped, so they no longer pair up.
+            self._note_falls(before.sum(axis=2)[..., None], terms[:1].sum(axis=2)[..., None])
+            self._note_falls(terms[:-1], terms[1:])
+        else:
+            self._note_falls(xp.concatenate([before, terms[:-1]]), terms)
+
+    def _note_falls(self, before: Array, after: Array) -> None:
+        """From terms of shape (iteration, centre or origin, cluster).
+
+        They are subtracted one by one, so that a cluster which keeps its rows cancels exactly,
+        however far off it is.
+        """
+        change = before - after
+        self._falls.append((change[:, 0] - change[:, 1]).sum(axis=1))
+        self._cancelled.append((after[:, 1] * (change[:, 1] != 0)).sum(axis=1))
 
 
 def largest_movement(before: Array, after: Array) -> Array:

@@ -1,11 +1,13 @@
 """A whole fit: seeding, Lloyd's algorithm and restarts, ending with an exact last pass."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpukm.algorithms.assignment import Centres, write_labels
-from gpukm.algorithms.lloyd import LloydRules, LloydRun, lloyd
+from gpukm.algorithms.history import Course
+from gpukm.algorithms.lloyd import LloydRules, lloyd
 from gpukm.algorithms.problem import Problem, Update
 from gpukm.algorithms.progress import Progress
 from gpukm.algorithms.scoring import ClusterCosts, cluster_costs, cluster_sizes
@@ -31,7 +33,8 @@ class Start:
 class Clustering:
     """A run, and the last pass over its stored centres."""
 
-    run: LloydRun
+    stop_reason: str
+    course: Course
     centres: Centres
     update: Update
     costs: ClusterCosts
@@ -46,13 +49,15 @@ def kmeans(problem: Problem, start: Start, rules: LloydRules, progress: Progress
             with progress.stage("seeding", start.k, number) as advance:
                 centres = seed(problem, start.k, start.method, start.rounds, key, advance)
         with progress.stage("iterating", rules.max_iter, number) as advance:
-            run = lloyd(problem, centres, rules, derive(key, "reseed"), advance)
-        return _last_pass(problem, run, rules)
+            return _improve(problem, centres, rules, derive(key, "reseed"), advance)
 
     return min(map(attempt, range(start.restarts)), key=lambda found: found.costs.total)
 
 
-def _last_pass(problem: Problem, run: LloydRun, rules: LloydRules) -> Clustering:
+def _improve(
+    problem: Problem, start: Array, rules: LloydRules, key: int, advance: Callable[[], object]
+) -> Clustering:
+    run = lloyd(problem, start, rules, key, advance)
     centres = problem.named(run.centres)
     update = problem.assess(centres)
     if rules.empty_cluster == "drop" and not update.weights.all():
@@ -60,7 +65,10 @@ def _last_pass(problem: Problem, run: LloydRun, rules: LloydRules) -> Clustering
         update = problem.assess(centres)
     anchors = update.means if problem.geometry.euclidean else centres.values
     costs = cluster_costs(problem.dataset, centres, problem.weights, anchors)
-    return Clustering(run, centres, update, costs)
+    course = run.history.finish(centres.values, update, costs.total)
+    if course is None:  # The same run again, for the sake of its history.
+        return _improve(problem, start, replace(rules, measure_costs=True), key, lambda: None)
+    return Clustering(run.stop_reason, course, centres, update, costs)
 
 
 def label_rows(dataset: Dataset, centres: Centres) -> np.ndarray:

@@ -22,12 +22,13 @@ class LloydRules:
     tol: float
     convergence: str = "relative"
     empty_cluster: str = "reseed_farthest"
+    measure_costs: bool = False
+    """Whether to take each iteration's cost from the rows, even where the totals could give it."""
 
 
 @dataclass
 class LloydRun:
     centres: Array
-    iterations: int
     stop_reason: str
     history: History
 
@@ -49,7 +50,8 @@ def lloyd(
 ) -> LloydRun:
     """Improve `centres` until they settle. `key` names the random stream for reseeding."""
     history, settled = History(problem.geometry), _stop_test(problem, rules)
-    measures = rules.convergence == "cost" or not problem.geometry.has_cost_identity
+    measures = rules.measure_costs or rules.convergence == "cost"
+    measures |= not problem.geometry.has_cost_identity
     deepest = 1 if measures else problem.dataset.backend.queue_depth
     done, depth = 0, 1
     while done < rules.max_iter:
@@ -68,13 +70,13 @@ def lloyd(
             if needs_host and settled(before, centres):
                 unchanged = bool((before == centres).all())
                 reason = "labels_unchanged" if unchanged else rules.convergence
-                return LloydRun(centres, done, reason, history)
+                return LloydRun(centres, reason, history)
             if rules.convergence == "cost" and _cost_settled(history.measured, rules.tol):
-                return LloydRun(centres, done, "cost", history)
+                return LloydRun(centres, "cost", history)
             if needs_host:  # Whatever was queued after this iteration did not run.
                 depth = 1
                 break
-    return LloydRun(centres, done, "max_iter", history)
+    return LloydRun(centres, "max_iter", history)
 
 
 def _run_ahead(

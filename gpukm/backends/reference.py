@@ -16,6 +16,7 @@ from gpukm.backends import counter_rng
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, smallest, to_keys
 from gpukm.backends.rows import Rows
+from gpukm.divergences.builtin import lengths
 from gpukm.divergences.geometry import EUCLIDEAN, MANHATTAN, Geometry
 from gpukm.divergences.linear_form import Frame, float64_noise
 
@@ -25,6 +26,9 @@ TILE_ARRAYS = 16
 """How many float64 temporaries of a tile's size can be alive at once."""
 
 _FEWEST_TILE_ROWS = 8
+_SHORT = 2.0**-450
+_NO_SIZE = 2.0**-1022
+"""A row smaller than this has no finite reciprocal, and counts as zero."""
 _PAIRWISE_PRECISION = 2.0**-30
 
 
@@ -74,14 +78,19 @@ class ReferenceBackend:
         base = EUCLIDEAN if geometry.spherical else MANHATTAN
         entrywise = None if geometry.transform == "normalize" else geometry.transform
         unscaled = Geometry(base.name, transform=entrywise, smoothing=geometry.smoothing)
-        sizes = self.paired(Rows(values, None, unscaled), xp.zeros((1, values.shape[1])))
-        zero = sizes == 0
-        sizes[zero] = xp.inf
+        plain = Rows(values, None, unscaled)
+        sizes = self.paired(plain, xp.zeros((1, plain.width)))
         if geometry.spherical:
-            sizes = xp.sqrt(2 * sizes)
-            if zero.any():  # A row with no direction moves no centre, and is never a seed.
-                weights = xp.where(zero, 0.0, 1.0 if weights is None else weights)
-        return 1 / sizes, weights
+            sizes *= 2
+            xp.sqrt(sizes, out=sizes)
+            if (sizes < _SHORT).any():  # Their squares may have underflowed.
+                short = xp.flatnonzero(sizes < _SHORT)
+                for span in self.spans(len(short), plain.width):
+                    sizes[short[span]] = lengths(plain.points(short[span]))
+                # A row with no direction moves no centre, and is never a seed.
+                weights = xp.where(sizes < _NO_SIZE, 0.0, 1.0 if weights is None else weights)
+        sizes[sizes < _NO_SIZE] = xp.inf
+        return xp.divide(1.0, sizes, out=sizes), weights
 
     def survey(self, rows: Rows) -> Extent:
         """The extent of the lifted rows, on the host."""

@@ -172,7 +172,7 @@ class Spherical(SquaredEuclidean):
 
     def grad(self, x: Array) -> Array:
         x = as_float64(x)
-        return x * reciprocal(namespace(x).sqrt(ordered_sum(x * x)))[..., None]
+        return over(x, lengths(x))
 
     def inv_grad(self, theta: Array) -> Array:
         return self.grad(theta)
@@ -182,7 +182,12 @@ class Spherical(SquaredEuclidean):
         return namespace(x).where(directed, super()._direct(self.grad(x), self.grad(y)), 1.0)
 
 
-def reciprocal(lengths: Array) -> Array:
-    """1 / lengths, and 0 for a length of 0, so that a zero row stays zero when it is scaled."""
-    xp = namespace(lengths)
-    return 1 / xp.where(lengths > 0, lengths, xp.inf)
+def lengths(x: Array) -> Array:
+    """The Euclidean length of each row, even of one whose squares underflow."""
+    largest = abs(x).max(axis=-1)
+    return largest * namespace(x).sqrt(ordered_sum(over(x, largest) ** 2))
+
+
+def over(x: Array, sizes: Array) -> Array:
+    """Each row divided by its size. A zero row stays zero."""
+    return x / namespace(x).where(sizes > 0, sizes, 1.0)[..., None]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from gpukm.arrays import Array, namespace
 from gpukm.divergences.base import Divergence, as_float64, get
-from gpukm.divergences.builtin import SquaredEuclidean
+from gpukm.divergences.builtin import SquaredEuclidean, over
 from gpukm.divergences.domain import REALS, Domain
 from gpukm.records import record
 
@@ -91,7 +91,11 @@ class Geometry:
 
     def points(self, centres: Array) -> Array:
         """Stored centres as points."""
-        return self.divergence.grad(centres) if self.spherical else as_float64(centres)
+        points = as_float64(centres)
+        if not self.spherical:
+            return points
+        # Centres are of about unit length, so this needs none of the care that `lengths` takes.
+        return over(points, namespace(points).sqrt((points * points).sum(axis=-1)))
 
     def cost(self, rows: Array, centres: Array) -> Array:
         """The divergence that the assignment minimises, between points."""

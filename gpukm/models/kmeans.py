@@ -56,9 +56,10 @@ class KMeansModel:
         found = kmeans(problem, start, rules, Progress(settings.verbose, start.restarts))
         centres, cost = found.centres.values, found.costs.total
         summary = Summary(
-            found.run.iterations,
-            found.run.stop_reason,
-            *found.run.history.finish(centres, found.update, cost),
+            iterations=len(found.course.costs),
+            stop_reason=found.stop_reason,
+            distortion_history=found.course.costs,
+            movement_history=found.course.movements,
             elapsed_millis=0.0,
             device=dataset.backend.device,
             backend=dataset.backend.name,
@@ -123,8 +124,11 @@ def _start(problem: Problem, settings: SimpleNamespace) -> Start:
             f"{dataset.width} features need {(k, dataset.width)}."
         )
     geometry = problem.geometry
-    centres = settings.init.astype(problem.dtype)
-    geometry.divergence.domain.check(centres.astype("float64"), "init", f"{geometry.name!r}")
+    geometry.divergence.domain.check(settings.init, "init", f"divergence {geometry.name!r}")
+    centres = geometry.divergence.grad(settings.init) if geometry.spherical else settings.init
+    centres = centres.astype(problem.dtype)
+    if not np.isfinite(centres).all():
+        raise ValueError("init has values too large for float32, in which X is. Rescale init.")
     if geometry.spherical and not centres.any(axis=1).all():
         raise ValueError("init has a row of zeros, but a spherical centre needs a direction.")
     # Given centres leave nothing to chance but random reseeding, so one run is enough without it.

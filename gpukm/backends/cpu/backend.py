@@ -10,8 +10,8 @@ from gpukm.backends.cpu.assign import assign_rows
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
 from gpukm.backends.cpu.scores import pack_centres
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
-from gpukm.backends.cpu.source import NO_VALUES, Source
-from gpukm.backends.cpu.sums import move_rows, paired_costs, survey_rows
+from gpukm.backends.cpu.source import NO_VALUES, Source, aligned
+from gpukm.backends.cpu.sums import move_rows, padded, paired_costs, survey_rows
 from gpukm.backends.cpu.threads import share, thread_count
 from gpukm.backends.cpu.vectors import PANEL_BYTES
 from gpukm.backends.fixed_point import Extent, FixedPoint
@@ -22,7 +22,6 @@ from gpukm.divergences.linear_form import float32_rounding, float64_noise
 
 T = TypeVar("T")
 
-_FLOAT32 = np.empty(0, np.float32)
 _NO_LABELS = np.empty(0, np.int32)
 _NO_ROWS = np.empty(0, np.intp)
 
@@ -86,7 +85,10 @@ class NumbaBackend(ReferenceBackend):
     def survey(self, rows: Rows) -> Extent:
         def extent(job: tuple[slice, Callable[[], Source]]) -> Extent:
             span, read = job
-            return Extent(*survey_rows(read(), span.stop - span.start, _part(rows.weights, span)))
+            found = np.full((3, padded(rows.width)), np.inf)
+            survey_rows(read(), span.stop - span.start, _part(rows.weights, span), found)
+            low, negated_high, tiny = found[:, : rows.width]
+            return Extent(low, -negated_high, tiny)
 
         jobs = self._sources(rows, 2 * _READ * (rows.width + 4), rows.geometry.lifts_by)
         return reduce(Extent.merge, self._map(extent, jobs))
@@ -117,18 +119,22 @@ class NumbaBackend(ReferenceBackend):
         """Float32 scores decide nearly every row; float64 scores nearly all of the rest."""
         geometry, (k, d) = rows.geometry, centres.shape
         frame = rows.frame(centres)
-        form, noise = tuple(frame.form(centres)), float64_noise(d)
+        form, noise = frame.form(centres), float64_noise(d)
         axes = frame.shift, frame.row_scale, geometry.zero_reads_as
-        coarse = axes, pack_centres(form, geometry.manhattan, float32_rounding(d), _FLOAT32), noise
+        coarse = (
+            axes,
+            pack_centres(form, geometry.manhattan, float32_rounding(d), np.float32),
+            noise,
+        )
         labels = np.empty(len(rows), np.int32)
         fine: list[Any] = []
 
         def build_fine() -> Any:
             if not geometry.manhattan:
-                return axes, pack_centres(form, False, noise, NO_VALUES), noise
+                return axes, pack_centres(form, False, noise, np.float64), noise
             # Unshifted and in float64, the kernel's sum is the direct formula, ties and all.
-            exact = np.array(centres, order="C"), form[1], form[2]
-            return (np.zeros(d), np.ones(d), 0.0), pack_centres(exact, True, 0.0, NO_VALUES), 0.0
+            exact = form._replace(slopes=centres.copy())
+            return (np.zeros(d), np.ones(d), 0.0), pack_centres(exact, True, 0.0, np.float64), 0.0
 
         def label(job: tuple[slice, Callable[[], Source]]) -> np.ndarray:
             span, read = job
@@ -156,14 +162,13 @@ class NumbaBackend(ReferenceBackend):
         previous: np.ndarray | None = None,
     ) -> np.ndarray:
         geometry = rows.geometry
-        digits = number_format.factors, number_format.radix
-        unclaimed = [totals]  # One worker starts from the totals, and the others from zero.
+        k, limbs, width = totals.shape
+        factors = np.zeros(padded(width))
+        factors[:width] = number_format.factors
 
         def move(jobs: Iterator[Any]) -> np.ndarray:
-            try:
-                mine = unclaimed.pop().copy()
-            except IndexError:
-                mine = np.zeros_like(totals)
+            changes = aligned(k * limbs * len(factors), np.int64).reshape(k, limbs, -1)
+            changes.fill(0)
             for span, read in jobs:
                 index = span
                 if staged and previous is not None:
@@ -172,22 +177,29 @@ class NumbaBackend(ReferenceBackend):
                         continue
                 source = Source.of(geometry.lift(rows.points(index))) if staged else read()
                 moves = labels[index], _part(previous, index, _NO_LABELS)
-                move_rows(source, _part(rows.weights, index), *moves, *digits, mine)
-            return mine
+                move_rows(
+                    source,
+                    _part(rows.weights, index),
+                    *moves,
+                    factors,
+                    number_format.radix,
+                    changes,
+                )
+            return changes[:, :, :width]
 
         staged = geometry.averages_gradients or not _in_place(rows)
         work = _READ * (rows.width + 8) // (1 if previous is None else 4)
         jobs = self._sources(rows, work, geometry.lift if staged else None)
         # A worker's own totals must cost less to add up than its share of the rows.
-        threads = min(self.threads, 1 + len(rows) // (64 * len(totals)))
-        return reduce(lambda a, b: np.add(a, b, out=a), share(move, jobs, threads))
+        threads = min(self.threads, 1 + len(rows) // (64 * k))
+        return reduce(np.add, share(move, jobs, threads), totals)
 
     def screen(self, rows: Rows, trials: np.ndarray, closest: np.ndarray) -> Screening:
         geometry, d = rows.geometry, rows.width
         frame = rows.frame(trials)
         axes = frame.shift, frame.row_scale, geometry.zero_reads_as
-        form = tuple(frame.form(trials))
-        packed = pack_centres(form, geometry.manhattan, float32_rounding(d), _FLOAT32)
+        form = frame.form(trials)
+        packed = pack_centres(form, geometry.manhattan, float32_rounding(d), np.float32)
         row_costs, unit = self.row_costs(rows, frame), float(frame.unit)
         reached = np.empty(len(rows), np.int32)
 
@@ -197,7 +209,8 @@ class NumbaBackend(ReferenceBackend):
             return screen_rows(read(), axes, packed, float64_noise(d), unit, per_row, reached[span])
 
         jobs = self._sources(rows, _READ * (d + 16), geometry.features_by)
-        return Screening(reduce(np.add, self._map(bound, jobs))[: len(trials)].T / unit, reached)
+        by_lane = reduce(np.add, self._map(bound, jobs)).reshape(-1, 2, PANEL_BYTES // 4)
+        return Screening(by_lane[: len(trials)].sum(axis=2).T / unit, reached)
 
     def _entrants(
         self, rows: Rows, rates: np.ndarray | None, key: int, offset: int, count: int

@@ -6,8 +6,7 @@ the compiler vectorises, which beats quickselect, whose branches are unpredictab
 
 import numpy as np
 
-from gpukm.backends.cpu.source import Source, kernel, read_value, row_scale
-from gpukm.backends.cpu.vectors import prefetch
+from gpukm.backends.cpu.source import Source, helper, kernel, prefetch_at, read_value, row_scale
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY
 
 _ROWS_AHEAD = 16
@@ -45,7 +44,7 @@ def cluster_medians(
         columns = min(strip, source.width - first)
         for i, row in enumerate(members):
             upcoming = members[min(i + _ROWS_AHEAD, len(members) - 1)]
-            prefetch(source.first, upcoming * source.row_step + first * source.column_step)
+            prefetch_at(source, upcoming * source.row_step + first * source.column_step)
             votes[i], scale = ballots[row], row_scale(source, row)
             for column in range(columns):
                 values[column, i] = read_value(source, row, first + column) * scale + 0.0
@@ -56,7 +55,7 @@ def cluster_medians(
             lower[first + column], upper[first + column] = _bisect(keys, votes)
 
 
-@kernel
+@helper
 def _bisect(keys: np.ndarray, votes: np.ndarray) -> tuple[int, int]:
     total, high, _ = _split(keys, votes, HIGHEST_KEY)
     _, _, low = _split(keys, votes, LOWEST_KEY)
@@ -70,7 +69,7 @@ def _bisect(keys: np.ndarray, votes: np.ndarray) -> tuple[int, int]:
     return high, upper
 
 
-@kernel
+@helper
 def _split(keys: np.ndarray, votes: np.ndarray, pivot: int) -> tuple[int, int, int]:
     """The votes of the keys up to `pivot`, the last of them, and the first key after it."""
     below, last, following = 0, LOWEST_KEY, HIGHEST_KEY

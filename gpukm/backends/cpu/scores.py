@@ -8,24 +8,24 @@ What comes out is a *lower bound* on each score. With ρ the row's length, the t
     [bound, bound + 2 (ρ · spread[j] + slack[j])].
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
 
-from gpukm.backends.cpu.source import Panel, Source, inlined, kernel
+from gpukm.backends.cpu.source import Panel, Source, inlined, kernel, line_length, prefetch_at
 from gpukm.backends.cpu.vectors import (
     absolute,
     fma,
     load_like,
     load_one,
-    prefetch,
     square_root,
     where,
 )
+from gpukm.divergences.linear_form import LinearForm
 
 TILE = 6
-_CACHE_LINE = 64
 
 _SHORTEST = 2.0**-40
 """Added to every length, so that the error bound dwarfs whatever underflow loses."""
@@ -44,37 +44,52 @@ class PackedCentres(NamedTuple):
     """Products of lengths below this cannot overflow."""
 
 
+def pack_centres(form: LinearForm, manhattan: bool, rounding: float, dtype: Any) -> PackedCentres:
+    """Pack `form` in `dtype`, for sums whose relative error is `rounding`."""
+    k, d = form.slopes.shape
+    padded, longest = -(-k // TILE) * TILE, 2.0**40 if dtype == np.float32 else 2.0**400
+    slopes, bounds = np.zeros(padded * d), np.zeros((3, padded))
+    _pack(
+        np.ascontiguousarray(form.slopes), *form[1:], manhattan, rounding, longest, slopes, bounds
+    )
+    bounds = bounds.astype(dtype)
+    return PackedCentres(slopes.astype(dtype), bounds[0], bounds[1], bounds[2], manhattan, longest)
+
+
 @kernel
-def pack_centres(
-    form: Any, manhattan: bool, rounding: float, precision: np.ndarray
-) -> PackedCentres:
-    """Pack `form` in the dtype of `precision`, for sums whose relative error is `rounding`."""
-    slopes, intercepts, noise = form
-    k, d = slopes.shape
-    longest = 2.0**40 if precision.itemsize == 4 else 2.0**400
-    padded = -(-k // TILE) * TILE
-    packed = np.zeros((padded // TILE, d, TILE), precision.dtype)
-    bases = np.full(padded, np.inf, precision.dtype)
-    spreads, slacks = np.zeros(padded, precision.dtype), np.zeros(padded, precision.dtype)
+def _pack(
+    slopes: np.ndarray,
+    intercepts: np.ndarray,
+    noise: np.ndarray,
+    manhattan: bool,
+    rounding: float,
+    longest: float,
+    packed: np.ndarray,
+    bounds: np.ndarray,
+) -> None:
+    (k, d), bases, spreads, slacks = slopes.shape, bounds[0], bounds[1], bounds[2]
+    for j in range(k, len(bases)):
+        bases[j] = np.inf
     for j in range(k):
-        length = np.sqrt(_squared_length(slopes[j]))
-        if rounding and not (length < longest and abs(intercepts[j]) + noise[j] < longest**2):
+        length = math.sqrt(_squared_length(slopes[j]))
+        if rounding and not (
+            length < longest and abs(intercepts[j]) + noise[j] < longest * longest
+        ):
             # Too large to score: it seems to win every row, and leaves every row undecided.
             bases[j], slacks[j] = -np.inf, np.inf
             continue
         for column in range(d):
-            packed[j // TILE, column, j % TILE] = -slopes[j, column]
+            packed[np.uintp((j // TILE * d + column) * TILE + j % TILE)] = -slopes[j, column]
         if manhattan:  # √d times a length bounds the sum of magnitudes.
-            spreads[j] = rounding * np.sqrt(d)
+            spreads[j] = rounding * math.sqrt(d)
             slacks[j] = spreads[j] * length if rounding else 0.0
         else:
             spreads[j] = rounding * (length + _SHORTEST)
-            slacks[j] = rounding * (abs(intercepts[j]) + _SHORTEST**2) + noise[j]
+            slacks[j] = rounding * (abs(intercepts[j]) + _SHORTEST * _SHORTEST) + noise[j]
         bases[j] = intercepts[j] - slacks[j]
-    return PackedCentres(packed.ravel(), bases, spreads, slacks, manhattan, longest)
 
 
-@njit(fastmath={"reassoc"})
+@njit(fastmath={"reassoc"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def _squared_length(values: np.ndarray) -> float:
     total = 0.0
     for value in values:
@@ -85,7 +100,9 @@ def _squared_length(values: np.ndarray) -> float:
 @inlined
 def row_lengths(squares: Any, centres: PackedCentres) -> Any:
     """ρ for each row; infinite for one too long to score, which leaves it undecided."""
-    return where(squares < centres.longest**2, square_root(squares) + _SHORTEST, np.inf)
+    return where(
+        squares < centres.longest * centres.longest, square_root(squares) + _SHORTEST, np.inf
+    )
 
 
 @inlined
@@ -103,9 +120,9 @@ def tile_scores(
     s3 = fma(lengths, -load_one(spreads, first + 3), load_one(bases, first + 3))
     s4 = fma(lengths, -load_one(spreads, first + 4), load_one(bases, first + 4))
     s5 = fma(lengths, -load_one(spreads, first + 5), load_one(bases, first + 5))
-    lanes, line = len(panel.rows), _CACHE_LINE // source.first.itemsize
+    lanes, line = len(panel.rows), line_length(source)
     for column in range(source.width):
-        prefetch(source.first, ahead + column * line)
+        prefetch_at(source, ahead + column * line)
         x = load_like(panel.columns, column * lanes, lengths)
         at = first * source.width + column * TILE
         s0 = _add_term(s0, x, load_one(slopes, at), centres.manhattan)
@@ -125,5 +142,5 @@ def _add_term(score: Any, x: Any, negated_slope: float, manhattan: bool) -> Any:
 @inlined
 def prefetch_offset(panel: Panel, source: Source, tile: int) -> int:
     """Where tile number `tile` should prefetch, so that the first few fetch the next panel."""
-    lanes, line = len(panel.rows), _CACHE_LINE // source.first.itemsize
+    lanes, line = len(panel.rows), line_length(source)
     return panel.starts[lanes - 1] + source.row_step + min(tile * line, lanes - line) * source.width

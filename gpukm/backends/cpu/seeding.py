@@ -12,7 +12,15 @@ from gpukm.backends.cpu.scores import (
     row_lengths,
     tile_scores,
 )
-from gpukm.backends.cpu.source import Source, aligned, fill_panel, inlined, kernel, new_panel
+from gpukm.backends.cpu.source import (
+    Source,
+    aligned,
+    fill_panel,
+    helper,
+    inlined,
+    kernel,
+    new_panel,
+)
 from gpukm.backends.cpu.vectors import (
     PANEL_BYTES,
     absolute,
@@ -39,15 +47,17 @@ def screen_rows(
     per_row: tuple[np.ndarray, np.ndarray, np.ndarray],
     reached: np.ndarray,
 ) -> np.ndarray:
-    """Lower and upper bounds on each trial's gain, in score units; it fills `reached` too.
+    """Lower and upper bounds on each trial's gain, in score units, as (trial, bound, lane).
 
-    `per_row` holds the rows' present costs, the row costs of the frame, and the weights.
+    `per_row` holds the rows' present costs, the row costs of the frame, and the weights. It also
+    fills `reached`.
     """
     closest, row_costs, weights = per_row
     lanes = PANEL_BYTES // 4
     panel = new_panel(source, lanes, np.float32)
     stage, bits = aligned(lanes, np.float64), np.empty(lanes, np.int32)
     sums = aligned(2 * len(trials.bases) * lanes, np.float64)
+    sums.fill(0.0)
     for start in range(0, len(closest), lanes):
         live = min(lanes, len(closest) - start)
         for lane in range(lanes):
@@ -76,7 +86,7 @@ def screen_rows(
         store(bits, 0, mask)
         for lane in range(live):
             reached[start + lane] = bits[lane]
-    return sums.reshape(-1, 2, lanes).sum(axis=2)
+    return sums
 
 
 @inlined
@@ -130,7 +140,7 @@ def race_entrants(
     return rows[:kept]
 
 
-@kernel
+@helper
 def _keep_earliest(rows: np.ndarray, times: np.ndarray, count: int) -> tuple[int, float]:
     """Drop the later entrants. A few spare ones cover logarithms that round differently."""
     spare = count + 4

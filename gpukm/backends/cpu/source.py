@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from gpukm.backends.cpu.vectors import (
     BLOCK,
@@ -13,26 +14,36 @@ from gpukm.backends.cpu.vectors import (
     load_like,
     load_one,
     load_panel,
+    prefetch,
     spread,
     store,
     transpose_block,
     where,
 )
 
-kernel = njit(nogil=True, cache=True, error_model="numpy")
-inlined = njit(nogil=True, error_model="numpy", forceinline=True, _nrt=False)
+kernel = njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+"""For functions that Python calls."""
+
+# Wrappers for calls from Python would take as long to compile as these functions themselves.
+_UNWRAPPED = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper = njit(**_UNWRAPPED)
+inlined = njit(**_UNWRAPPED, forceinline=True, _nrt=False)
+"""For functions that allocate nothing, and so need no reference counts."""
 
 STRIP = 16
 """Columns transposed at a time: a cache line of float32."""
 
 NO_VALUES = np.empty(0)
+_LANE_NUMBERS = np.arange(BLOCK)
 
 
 class Source(NamedTuple):
-    """Rows in memory. Every layout has this one type, so each kernel is compiled once a dtype."""
+    """Rows in memory. Every layout and dtype has this one type, so a kernel is compiled once."""
 
-    first: np.ndarray
-    """The first element alone. Offsets count from it, and may be negative."""
+    singles: np.ndarray
+    """The first element alone, if it is float32. Offsets count from it, and may be negative."""
+    doubles: np.ndarray
+    """The same if it is float64. One of the two is empty."""
     row_step: int
     column_step: int
     width: int
@@ -41,11 +52,38 @@ class Source(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray, scales: np.ndarray | None = None) -> "Source":
-        first = values[:1, 0]
-        first.flags.writeable = False
+        first = _read_only(values[:1, 0])
+        starts = (first, _NO_DOUBLES) if values.itemsize == 4 else (_NO_SINGLES, first)
         row_step, column_step = (stride // values.itemsize for stride in values.strides)
         scales = NO_VALUES if scales is None else scales
-        return cls(first, row_step, column_step, values.shape[1], scales)
+        return cls(starts[0], starts[1], row_step, column_step, values.shape[1], scales)
+
+
+def _read_only(view: np.ndarray) -> np.ndarray:
+    view.flags.writeable = False
+    return view
+
+
+_NO_SINGLES, _NO_DOUBLES = _read_only(np.empty(0, np.float32)), _read_only(np.empty(0))
+
+
+@inlined
+def line_length(source: Source) -> int:
+    """The elements in a cache line."""
+    return 16 if len(source.singles) else 8
+
+
+@inlined
+def prefetch_at(source: Source, offset: int) -> None:
+    start = source.singles.ctypes.data if len(source.singles) else source.doubles.ctypes.data
+    prefetch(np.int64(start) + offset * (4 if len(source.singles) else 8))
+
+
+@inlined
+def read_at(source: Source, offset: int) -> Any:
+    if len(source.singles):
+        return np.float64(load_one(source.singles, offset))
+    return load_one(source.doubles, offset)
 
 
 @inlined
@@ -56,19 +94,28 @@ def row_scale(source: Source, row: int) -> float:
 @inlined
 def read_value(source: Source, row: int, column: int) -> Any:
     """One entry in float64, before its row's scale."""
-    return np.float64(load_one(source.first, row * source.row_step + column * source.column_step))
+    return read_at(source, row * source.row_step + column * source.column_step)
 
 
 @inlined
 def whole_blocks(source: Source) -> int:
-    """How many leading columns `read_block` can read."""
+    """How many leading columns can be loaded as vectors."""
     return source.width - source.width % BLOCK if source.column_step == 1 else 0
 
 
 @inlined
-def read_block(source: Source, row: int, column: int) -> Any:
-    """BLOCK entries of a row in float64, before its scale."""
-    return convert(load_block(source.first, row * source.row_step + column), np.float64)
+def read_block(source: Source, row: int, column: int, scale: float) -> Any:
+    """BLOCK entries of a row as a point. Lanes past the last column hold 1."""
+    if column < whole_blocks(source):
+        offset = row * source.row_step + column
+        if len(source.singles):
+            return convert(load_block(source.singles, offset), np.float64) * scale
+        return load_block(source.doubles, offset) * scale
+    lanes = load_block(_LANE_NUMBERS, 0)
+    block = spread(1.0, lanes)
+    for lane in range(min(BLOCK, source.width - column)):
+        block = where(lanes == lane, read_value(source, row, column + lane) * scale, block)
+    return block
 
 
 class Panel(NamedTuple):
@@ -81,22 +128,22 @@ class Panel(NamedTuple):
     strip: np.ndarray
 
 
-@njit(nogil=True)
+@register_jitable(**_UNWRAPPED)
 def aligned(size: int, dtype: Any) -> np.ndarray:
-    """Zeros that begin on a cache line, so that no vector straddles two."""
-    spare = np.zeros(size + 16, dtype)
-    skip = -np.int64(spare.ctypes.data) % 64 // spare.itemsize
+    """An array that begins on a cache line, so that no vector straddles two."""
+    spare = np.empty(size + 16, dtype)
+    skip = -int(spare.ctypes.data) % 64 // spare.itemsize
     return spare[skip : skip + size]
 
 
-@njit(nogil=True)
+@helper
 def new_panel(source: Source, lanes: int, dtype: Any) -> Panel:
     return Panel(
         aligned(source.width * lanes, dtype),
-        np.zeros(lanes, np.intp),
-        np.zeros(lanes, np.intp),
-        np.ones(lanes),
-        aligned(STRIP * lanes, source.first.dtype),
+        np.empty(lanes, np.intp),
+        np.empty(lanes, np.intp),
+        np.empty(lanes, np.float64),
+        aligned(STRIP * lanes, np.float64),
     )
 
 
@@ -117,7 +164,7 @@ def fill_panel(panel: Panel, source: Source, frame: Any) -> Any:
         _transpose_strip(panel, source, first, last)
         for column in range(first, last):
             # In float64, so that the only rounding that matters comes after the centring.
-            value = convert(load_like(panel.strip, (column - first) * lanes, squares), np.float64)
+            value = load_like(panel.strip, (column - first) * lanes, squares)
             if len(source.scales):
                 value = value * load_like(panel.scales, 0, value)
             if zero_reads_as:
@@ -135,8 +182,11 @@ def _transpose_strip(panel: Panel, source: Source, first: int, last: int) -> Non
     for lane in range(0, lanes, BLOCK):
         for column in range(first, middle, BLOCK):
             to = (column - first) * lanes + lane
-            transpose_block(source.first, panel.starts, lane, column, panel.strip, to, lanes)
+            if len(source.singles):
+                transpose_block(source.singles, panel.starts, lane, column, panel.strip, to, lanes)
+            else:
+                transpose_block(source.doubles, panel.starts, lane, column, panel.strip, to, lanes)
     for column in range(middle, last):
-        strip, offset = panel.strip[(column - first) * lanes :], column * source.column_step
+        to, offset = (column - first) * lanes, column * source.column_step
         for lane in range(lanes):
-            strip[lane] = load_one(source.first, panel.starts[lane] + offset)
+            panel.strip[np.uintp(to + lane)] = read_at(source, panel.starts[lane] + offset)

@@ -8,10 +8,11 @@ from gpukm.backends.cpu.source import (
     Source,
     inlined,
     kernel,
+    line_length,
+    prefetch_at,
     read_block,
     read_value,
     row_scale,
-    whole_blocks,
 )
 from gpukm.backends.cpu.vectors import (
     BLOCK,
@@ -20,41 +21,36 @@ from gpukm.backends.cpu.vectors import (
     load_block,
     load_one,
     nearest_integer,
-    prefetch,
     store,
     where,
 )
 
-_MOVE_BATCH = 1024
-_ROWS_AHEAD = 8
+_MOVE_BATCH = 8192
+_LINES_AHEAD = 48
+
+
+def padded(width: int) -> int:
+    """`width`, rounded up to whole blocks."""
+    return -(-width // BLOCK) * BLOCK
 
 
 @kernel
-def survey_rows(source: Source, count: int, weights: np.ndarray) -> np.ndarray:
-    """The `low`, `high` and `tiny` of an Extent, as three rows."""
-    extent = np.full((3, source.width), np.inf)
-    low, high, tiny = extent[0], extent[1], extent[2]
-    high[:] = -np.inf
-    blocked = whole_blocks(source)
+def survey_rows(source: Source, count: int, weights: np.ndarray, extent: np.ndarray) -> None:
+    """Lower the padded rows of `extent` to the least value, negated value and magnitude."""
+    pitch = extent.shape[1]
     for row in range(count):
         scale = row_scale(source, row)
         ignored = np.inf if len(weights) and weights[row] == 0 else 0.0
-        for c in range(0, blocked, BLOCK):
-            x = read_block(source, row, c) * scale
-            top = where(x == x, x, np.inf)
-            size = where(x == 0.0, np.inf, absolute(x) + ignored)
-            store(low, c, where(x < load_block(low, c), x, load_block(low, c)))
-            store(high, c, where(top > load_block(high, c), top, load_block(high, c)))
-            store(tiny, c, where(size < load_block(tiny, c), size, load_block(tiny, c)))
-        for c in range(np.uintp(blocked), np.uintp(source.width)):
-            value = read_value(source, row, np.intp(c)) * scale
-            if value < low[c]:
-                low[c] = value
-            if not value <= high[c]:
-                high[c] = np.inf if np.isnan(value) else value
-            if value != 0 and abs(value) + ignored < tiny[c]:
-                tiny[c] = abs(value)
-    return extent
+        for column in range(0, pitch, BLOCK):
+            x = read_block(source, row, column, scale)
+            _lower(extent, column, x)
+            _lower(extent, pitch + column, where(x == x, 0.0 - x, -np.inf))
+            _lower(extent, 2 * pitch + column, where(x == 0.0, np.inf, absolute(x) + ignored))
+
+
+@inlined
+def _lower(least: np.ndarray, at: int, values: Any) -> None:
+    store(least, at, where(values < load_block(least, at), values, load_block(least, at)))
 
 
 @kernel
@@ -110,16 +106,23 @@ def move_rows(
     radix: float,
     totals: np.ndarray,
 ) -> None:
-    """Move the digits of each row whose label has changed; of every row if `previous` is empty."""
-    moved = np.empty(_MOVE_BATCH + _ROWS_AHEAD, np.intp)
+    """Move the digits of each row whose label has changed; of every row if `previous` is empty.
+
+    The last axis of `totals`, and `factors`, are padded.
+    """
+    moved = np.empty(_MOVE_BATCH, np.intp)
+    line = line_length(source)
+    ahead = 1 + _LINES_AHEAD // (source.width // line + 2)
     for start in range(0, len(labels), _MOVE_BATCH):
         count = 0
         for row in range(np.uintp(start), np.uintp(min(start + _MOVE_BATCH, len(labels)))):
             moved[np.uintp(count)] = row
             count += len(previous) == 0 or labels[row] != previous[row]
         for i in range(count):
-            upcoming = moved[min(i + _ROWS_AHEAD, count - 1)]
-            prefetch(source.first, upcoming * source.row_step)
+            if len(previous):  # Moved rows are scattered, so the hardware cannot foresee them.
+                upcoming = moved[min(i + ahead, count - 1)] * source.row_step
+                for column in range(0, source.width + line - 1, line):
+                    prefetch_at(source, upcoming + min(column, source.width - 1))
             row = moved[i]
             weight = weights[row] if len(weights) else 1.0
             left = previous[row] if len(previous) else -1
@@ -138,9 +141,10 @@ def _move_row(
     totals: np.ndarray,
 ) -> None:
     _, limbs, pitch = totals.shape
-    scale, blocked = row_scale(source, row), whole_blocks(source)
-    for column in range(0, blocked, BLOCK):
-        rest = read_block(source, row, column) * scale * weight * load_block(factors, column)
+    scale = row_scale(source, row)
+    for column in range(0, pitch, BLOCK):
+        # The 1 that follows the last column becomes the weight, and zero factors clear the rest.
+        rest = read_block(source, row, column, scale) * weight * load_block(factors, column)
         for limb in range(limbs):
             digit = nearest_integer(rest)
             rest = (rest - digit) * radix
@@ -149,12 +153,3 @@ def _move_row(
             if left >= 0:
                 at = (left * limbs + limb) * pitch + column
                 store(totals, at, load_block(totals, at) - convert(digit, totals))
-    for column in range(blocked, source.width + 1):
-        value = read_value(source, row, column) * scale if column < source.width else 1.0
-        remainder = value * weight * load_one(factors, column)
-        for limb in range(limbs):
-            whole = np.rint(remainder)
-            totals[np.uintp(joined), np.uintp(limb), np.uintp(column)] += np.int64(whole)
-            if left >= 0:
-                totals[np.uintp(left), np.uintp(limb), np.uintp(column)] -= np.int64(whole)
-            remainder = (remainder - whole) * radix

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
@@ -80,17 +80,23 @@ def _lanewise(emit: Callable[..., Any], *kinds: Any, result: Any = None) -> Any:
 
 
 def _define_operator(symbol: Any, on_floats: Any, on_integers: Any, result: Any = None) -> None:
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
+    """Typed and lowered directly: an `overload` would compile a function for each pair of types."""
+
+    def operation(left: Any, right: Any) -> Any:
         dtype = (left if isinstance(left, Vector) else right).dtype
         emit = on_floats if isinstance(dtype, types.Float) else on_integers
         return _lanewise(emit, left, right, result=result)
 
-    @overload(symbol)
-    def _(left, right):  # type: ignore[no-untyped-def]
-        if isinstance(left, Vector) or isinstance(right, Vector):
-            return lambda left, right: apply(left, right)
-        return None
+    def result_type(left: Any, right: Any) -> Any:
+        involved = isinstance(left, Vector) or isinstance(right, Vector)
+        return operation(left, right)[0].return_type if involved else None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return operation(*signature.args)[1](context, builder, signature, values)
+
+    type_callable(symbol)(lambda _: result_type)
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(symbol, *operands)(generate)
 
 
 _define_operator(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
@@ -216,18 +222,19 @@ def transpose_block(
 ) -> Any:
     """Copy BLOCK columns of the BLOCK rows that begin at `starts[first:]`, turned on their side.
 
-    Column `column + i` lands at `target[offset + i * pitch]`.
+    Column `column + i` lands at `target[offset + i * pitch]`, in that array's type.
     """
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
         source_, starts_, first_, column_, target_, offset_, pitch_ = values
         line, word = context.get_value_type(Vector(source.dtype, BLOCK)), first_.type
+        widened = context.get_value_type(Vector(target.dtype, BLOCK))
         lines = []
         for row in range(BLOCK):
             at = _pointer(context, builder, starts, (starts_, builder.add(first_, word(row))), word)
             start = builder.add(builder.load(at), column_)
             pointer = _pointer(context, builder, source, (source_, start), line)
-            lines.append(builder.load(pointer, align=1))
+            lines.append(builder.fpext(builder.load(pointer, align=1), widened))
         half = BLOCK // 2
         zips = [
             _indices(base + lane // 2 + lane % 2 * BLOCK for lane in range(BLOCK))
@@ -240,7 +247,7 @@ def transpose_block(
         for number, vector in enumerate(lines):
             start = builder.add(offset_, builder.mul(pitch_, word(number)))
             builder.store(
-                vector, _pointer(context, builder, target, (target_, start), line), align=1
+                vector, _pointer(context, builder, target, (target_, start), widened), align=1
             )
 
     index = types.intp
@@ -248,13 +255,13 @@ def transpose_block(
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    """Start bringing an element into the second-level cache. Any offset is harmless."""
+def prefetch(_: Any, address: Any) -> Any:
+    """Start bringing a cache line into the second-level cache. Any address is harmless."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        pointer, word = _pointer(context, builder, array, values, ir.IntType(8)), ir.IntType(32)
+        pointer, word = builder.inttoptr(values[0], ir.IntType(8).as_pointer()), ir.IntType(32)
         signature = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
         builder.call(function, [pointer, word(0), word(2), word(1)])
 
-    return types.void(array, types.intp), generate
+    return types.void(types.intp), generate
