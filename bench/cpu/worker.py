@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from bench.cpu.libraries import Call, Library, Outcome, Task, blas_kernel
 
+_WARM_UP_SECONDS = 1.5
+"""gpukm leaves small jobs to NumPy until they have cost as much as loading Numba would."""
+
 _call: Call
 
 
@@ -29,6 +32,9 @@ def first_call(library: Library, task: Task) -> tuple[float, str | None]:
     _call = library.prepare(task, library.divergence)
     _call(0)
     seconds = time.perf_counter() - start
+    loaded = time.perf_counter()
+    while time.perf_counter() - loaded < _WARM_UP_SECONDS - _timed(0).seconds:
+        pass
     _wait_until_idle()
     return seconds, library.blas_owner and blas_kernel(library.blas_owner)
 

@@ -11,7 +11,7 @@ from gpukm.algorithms.lloyd import LloydRules, lloyd
 from gpukm.algorithms.problem import Problem, Update
 from gpukm.algorithms.progress import Progress
 from gpukm.algorithms.scoring import ClusterCosts, cluster_costs, cluster_sizes
-from gpukm.algorithms.seeding import seed
+from gpukm.algorithms.seeding import Seeding, seed
 from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.data import Dataset
@@ -33,6 +33,7 @@ class Start:
 class Clustering:
     """A run, and the last pass over its stored centres."""
 
+    seeding: Seeding
     stop_reason: str
     course: Course
     centres: Centres
@@ -44,20 +45,20 @@ def kmeans(problem: Problem, start: Start, rules: LloydRules, progress: Progress
     """The clustering of least cost; the earliest, if several tie."""
 
     def attempt(number: int) -> Clustering:
-        key, centres = derive(start.seed, number), start.centres
-        if centres is None:
+        key, first = derive(start.seed, number), Seeding(start.centres, start.method)
+        if start.centres is None:
             with progress.stage("seeding", start.k, number) as advance:
-                centres = seed(problem, start.k, start.method, start.rounds, key, advance)
+                first = seed(problem, start.k, start.method, start.rounds, key, advance)
         with progress.stage("iterating", rules.max_iter, number) as advance:
-            return _improve(problem, centres, rules, derive(key, "reseed"), advance)
+            return _improve(problem, first, rules, derive(key, "reseed"), advance)
 
     return min(map(attempt, range(start.restarts)), key=lambda found: found.costs.total)
 
 
 def _improve(
-    problem: Problem, start: Array, rules: LloydRules, key: int, advance: Callable[[], object]
+    problem: Problem, first: Seeding, rules: LloydRules, key: int, advance: Callable[[], object]
 ) -> Clustering:
-    run = lloyd(problem, start, rules, key, advance)
+    run = lloyd(problem, first.centres, rules, key, advance)
     centres = problem.named(run.centres)
     update = problem.assess(centres)
     if rules.empty_cluster == "drop" and not update.weights.all():
@@ -67,8 +68,8 @@ def _improve(
     costs = cluster_costs(problem.dataset, centres, problem.weights, anchors)
     course = run.history.finish(centres.values, update, costs.total)
     if course is None:  # The same run again, for the sake of its history.
-        return _improve(problem, start, replace(rules, measure_costs=True), key, lambda: None)
-    return Clustering(run.stop_reason, course, centres, update, costs)
+        return _improve(problem, first, replace(rules, measure_costs=True), key, lambda: None)
+    return Clustering(first, run.stop_reason, course, centres, update, costs)
 
 
 def label_rows(dataset: Dataset, centres: Centres) -> np.ndarray:

@@ -17,6 +17,7 @@ from gpukm.arrays import Array
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.fixed_point import Extent, FixedPoint
 
+_MOST_ROUNDS = 16
 _ON_CANDIDATES = LloydRules(max_iter=10, tol=0.0)
 
 
@@ -27,16 +28,26 @@ def kmeans_parallel(
     as_seeds: Callable[[Array], Array],
     on_seed: Callable[[], object],
     rounds: int,
-    draws_a_round: int,
-) -> Array:
-    """k seeds, as points. `as_seeds` turns drawn rows into seeds."""
+    persistent: bool,
+) -> tuple[Array, int]:
+    """k seeds as points, and the rounds that were made. `as_seeds` turns drawn rows into seeds.
+
+    If `persistent`, rounds go on beyond `rounds` for as long as each halves the cost. Far clusters
+    hide nearer ones from the draws, so data at many scales needs a round for every few of them.
+    """
     dataset, geometry, xp = problem.dataset, problem.geometry, problem.dataset.xp
     candidates = dataset.run(sample_rows, geometry, derive(key, "first"), 1).points
     seeds = Seeds(geometry, as_seeds(candidates), dataset.fresh_number())
-    for number in range(rounds):
-        pick = dataset.run(draw_by_cost, seeds, derive(key, "round", number), draws_a_round)
+    made, waited = 0, 0.0
+    while made < (max(rounds, _MOST_ROUNDS) if persistent else rounds):
+        pick = dataset.run(draw_by_cost, seeds, derive(key, "round", made), 2 * k)
         if not len(pick):
             break
+        # The time that a race takes is inversely proportional to the total cost.
+        waited, waited_before = float(pick.ranks[-1]), waited
+        if made >= rounds and waited < 2 * waited_before:
+            break
+        made += 1
         candidates = xp.concatenate([candidates, pick.points])
         seeds = Seeds(geometry, xp.concatenate([seeds.points, as_seeds(pick.points)]), seeds.number)
 
@@ -45,4 +56,4 @@ def kmeans_parallel(
     weights = number_format.sums(dataset.run(weigh_seeds, seeds, number_format))[:, -1]
     local = problem.of_points(candidates, xp.ascontiguousarray(weights))
     start = local.stored(kmeans_plus_plus(local, k, key, as_seeds, on_seed))
-    return as_seeds(geometry.points(lloyd(local, start, _ON_CANDIDATES, key).centres))
+    return as_seeds(geometry.points(lloyd(local, start, _ON_CANDIDATES, key).centres)), made

@@ -83,11 +83,11 @@ def _run_ahead(
     problem: Problem, centres: Array, settled: Callable[[Array, Array], Array], count: int
 ) -> list[_Iteration]:
     queue: list[_Iteration] = []
-    halt = None
+    halt, xp = None, problem.dataset.xp
     for _ in range(count):
         named = problem.named(centres)
         update = problem.update(named, halt)
-        flag = settled(centres, update.centres) | ~update.weights.all()
+        flag = settled(centres, update.centres) | (xp.count_nonzero(update.weights) < len(centres))
         halt = flag if halt is None else halt | flag
         queue.append(_Iteration(named, update, halt))
         centres = update.centres
@@ -121,7 +121,7 @@ def _stop_test(problem: Problem, rules: LloydRules) -> Callable[[Array, Array], 
     That is the test for unchanged labels too, since the same labels give the same centres.
     """
     if rules.tol == 0 or rules.convergence == "cost":
-        return lambda before, after: (before == after).all()
+        return lambda before, after: problem.dataset.xp.count_nonzero(before != after) == 0
     if rules.convergence == "movement":
         return lambda before, after: largest_movement(before, after) < rules.tol
     cost, points = problem.geometry.cost, problem.geometry.points

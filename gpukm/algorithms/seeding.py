@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from gpukm.algorithms.coverage import forget_seeds
 from gpukm.algorithms.kmeans_parallel import kmeans_parallel
@@ -13,27 +14,31 @@ from gpukm.arrays import Array
 _MEAN_SHARE = 0.25
 
 
-def resolve(method: str, rows: int, k: int) -> str:
-    """What `auto` means for data of this size."""
-    if method != "auto":
-        return method
-    return "k-means||" if rows >= 100 * k and k >= 16 else "k-means++"
+class Seeding(NamedTuple):
+    """Stored centres, and the `init` and `init_steps` that give them."""
+
+    centres: Array
+    method: str
+    rounds: int | None = None
 
 
 def seed(
     problem: Problem, k: int, method: str, rounds: int, key: int, on_seed: Callable[[], object]
-) -> Array:
-    """k stored centres, by `random`, `k-means++` or `k-means||`."""
-    dataset, as_seeds = problem.dataset, partial(_off_the_boundary, problem)
+) -> Seeding:
+    """k centres, by `random`, `k-means++`, `k-means||` or `auto`."""
+    dataset, as_seeds, made = problem.dataset, partial(_off_the_boundary, problem), None
+    automatic = method == "auto"
+    if automatic:  # k-means|| reads the rows a few times in all, and k-means++ once for each seed.
+        method = "k-means||" if k >= 8 and dataset.size >= 100 * k else "k-means++"
     if method == "random":
         points = as_seeds(dataset.run(sample_rows, problem.geometry, key, k).points)
         points = points[dataset.xp.arange(k) % len(points)]  # Too few rows may have weight.
     elif method == "k-means++":
         points = kmeans_plus_plus(problem, k, key, as_seeds, on_seed)
     else:
-        points = kmeans_parallel(problem, k, key, as_seeds, on_seed, rounds, 2 * k)
+        points, made = kmeans_parallel(problem, k, key, as_seeds, on_seed, rounds, automatic)
     dataset.run(forget_seeds, problem.geometry)
-    return problem.stored(points)
+    return Seeding(problem.stored(points), method, made)
 
 
 def _off_the_boundary(problem: Problem, points: Array) -> Array:

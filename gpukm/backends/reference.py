@@ -16,9 +16,10 @@ from gpukm.backends import counter_rng
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, smallest, to_keys
 from gpukm.backends.rows import Rows
+from gpukm.backends.scorer import Scorer
 from gpukm.divergences.builtin import lengths
 from gpukm.divergences.geometry import EUCLIDEAN, MANHATTAN, Geometry
-from gpukm.divergences.linear_form import Frame, float64_noise
+from gpukm.divergences.linear_form import Frame
 
 T = TypeVar("T")
 
@@ -142,61 +143,95 @@ class ReferenceBackend:
         `halt` is a flag on the device. If it is set when the work is reached, a back end that
         queues work may leave the labels undefined.
         """
-        return self.nearest(rows, centres, 1, costs=False)[0][:, 0]
+        return self.settle(rows, centres, None)
 
-    def nearest(
-        self, rows: Rows, centres: Array, m: int, index: Array | None = None, costs: bool = True
-    ) -> tuple[Array, Array | None]:
-        """The `m` nearest centres of each row (or of those in `index`), and their costs."""
-        xp = self.xp
-        count = len(rows) if index is None else len(index)
-        labels = xp.empty((count, m), dtype="int32")
-        values = xp.empty((count, m)) if costs else None
-        scorer = _Scorer(self, rows, centres)
-        for span in self.spans(count, max(rows.width, len(centres))):
-            chosen = xp.arange(span.start, span.stop) if index is None else index[span]
-            scores, errors = scorer(span if index is None else chosen)
-            upper = scores + errors
-            limit = upper.min(axis=1) if m == 1 else xp.sort(upper, axis=1)[:, m - 1]
-            # Written so that NaN, from an overflow, rules no centre out.
-            possible = ~(scores - errors > limit[:, None])
-            todo = xp.arange(len(chosen))
-            if not costs and m == 1:
-                labels[span, 0] = possible.argmax(axis=1)
-                todo = xp.flatnonzero(possible.sum(axis=1) > 1)
-            if len(todo):
-                found = self._rank(rows, centres, chosen[todo], possible[todo], m)
-                labels[span][todo] = found[0]
-                if values is not None:
-                    values[span] = found[1]
-        return labels, values
+    def settle(self, rows: Rows, centres: Array, index: Array | None) -> Array:
+        """`assign` in float64 throughout, for the rows in `index` or for all."""
+        xp, k = self.xp, len(centres)
+        labels = xp.empty(len(rows if index is None else index), dtype="int32")
+        possible_for = self._shortlist(rows, centres, 1)
+        counters = xp.ones((2, k))
+        counters[1] = xp.arange(k)
+        for span in self.spans(len(labels), max(rows.width, k)):
+            possible = possible_for(span if index is None else index[span])
+            counts, labels[span] = counters @ possible.astype("float64")
+            if len(tied := xp.flatnonzero(counts > 1)):
+                chosen = tied + span.start if index is None else index[span][tied]
+                labels[span][tied] = self._rank(rows, centres, chosen, possible[:, tied], 1)[0][
+                    :, 0
+                ]
+        return labels
+
+    def nearest(self, rows: Rows, centres: Array, m: int) -> tuple[Array, Array]:
+        """The `m` nearest centres of each row in order, and their costs."""
+        xp, possible_for = self.xp, self._shortlist(rows, centres, m)
+        labels, costs = xp.empty((len(rows), m), dtype="int32"), xp.empty((len(rows), m))
+        for span in self.spans(len(rows), max(rows.width, len(centres))):
+            index = xp.arange(span.start, span.stop)
+            labels[span], costs[span] = self._rank(rows, centres, index, possible_for(span), m)
+        return labels, costs
+
+    def _shortlist(self, rows: Rows, centres: Array, m: int) -> Callable[[slice | Array], Array]:
+        """A function from rows to a mask of the centres that could be among their `m` nearest."""
+        scorer = None if rows.geometry.manhattan else Scorer(rows, centres, self.tile)
+
+        def possible(index: slice | Array) -> Array:
+            if scorer is None:
+                scores, errors = self._all_pairs(rows, centres, index), 0.0
+            else:
+                scores, lengths = scorer(index)
+                errors = scorer.largest_errors(lengths)
+            last = scores.min(axis=0) if m == 1 else self.xp.sort(scores, axis=0)[m - 1]
+            return ~(scores > last + 2 * errors)  # NaN, from an overflow, rules nothing out.
+
+        return possible
 
     def _rank(
         self, rows: Rows, centres: Array, index: Array, possible: Array, m: int
     ) -> tuple[Array, Array]:
         """The best `m` of each row's possible centres, by their direct costs."""
         xp = self.xp
-        row, centre = xp.nonzero(possible)
+        row, centre = xp.nonzero(possible.T)
         costs = self.paired(rows, centres, centre.astype("int32"), index[row])
         order = xp.lexsort(xp.stack([costs, row.astype("float64")]))
         best = order[xp.searchsorted(row, xp.arange(len(index)))[:, None] + xp.arange(m)]
         return centre[best], costs[best]
 
+    def _all_pairs(self, rows: Rows, centres: Array, index: slice | Array) -> Array:
+        """The direct cost of some rows under every centre, with a row for each centre."""
+        xp, k = self.xp, len(centres)
+        if isinstance(index, slice):
+            index = xp.arange(index.start, index.stop)
+        labels = xp.tile(xp.arange(k, dtype="int32"), len(index))
+        return self.paired(rows, centres, labels, xp.repeat(index, k)).reshape(-1, k).T
+
+    def _cost_tiles(self, rows: Rows, centres: Array) -> Iterator[tuple[slice, Array, Array]]:
+        """Tiles of nearly exact costs, with a row for each centre, and bounds on their errors."""
+        scorer = None if rows.geometry.manhattan else Scorer(rows, centres, self.tile)
+        for span in self.spans(len(rows), max(rows.width, len(centres))):
+            if scorer is None:
+                yield span, self._all_pairs(rows, centres, span), 0.0
+                continue
+            (scores, lengths), unit = scorer(span), scorer.frame.unit
+            base = self.row_costs(rows, scorer.frame)[span]
+            yield (
+                span,
+                base + scores / unit,
+                scorer.errors(lengths) / unit + scorer.noise * abs(base),
+            )
+
     def pairwise(self, rows: Rows, centres: Array, dtype: str, as_distances: bool) -> Array:
         """Every row's cost under every centre, or its distance, to nine digits or better."""
-        xp = self.xp
-        matrix = xp.empty((len(rows), len(centres)), dtype=dtype)
-        scorer = _Scorer(self, rows, centres)
-        for span in self.spans(len(rows), max(rows.width, len(centres))):
-            costs, errors = scorer.costs(span)
-            doubtful = ~(errors <= _PAIRWISE_PRECISION * costs)
+        matrix = self.xp.empty((len(rows), len(centres)), dtype=dtype)
+        for span, costs, errors in self._cost_tiles(rows, centres):
+            doubtful = ~(_PAIRWISE_PRECISION * costs >= errors)
             if rows.geometry.spherical and rows.scales is not None:
-                doubtful |= rows.scales[span, None] == 0
-            row, centre = xp.nonzero(doubtful)
-            costs[row, centre] = self.paired(
+                doubtful |= rows.scales[span] == 0
+            centre, row = self.xp.nonzero(doubtful)
+            costs[centre, row] = self.paired(
                 rows, centres, centre.astype("int32"), row + span.start
             )
-            matrix[span] = rows.geometry.distance(costs) if as_distances else costs
+            matrix[span] = (rows.geometry.distance(costs) if as_distances else costs).T
         return matrix
 
     def accumulate(
@@ -229,16 +264,14 @@ class ReferenceBackend:
         xp = self.xp
         least, most = xp.zeros(len(trials)), xp.zeros(len(trials))
         reached = xp.empty(len(rows), dtype="int32")
-        scorer = _Scorer(self, rows, trials)
-        for span in self.spans(len(rows), max(rows.width, len(trials))):
-            costs, errors = scorer.costs(span)
-            now = closest[span, None]
-            lower, upper = costs - errors, costs + errors
+        bits = (1 << xp.arange(len(trials)))[:, None]
+        for span, costs, errors in self._cost_tiles(rows, trials):
+            now, lower, upper = closest[span], costs - errors, costs + errors
             largest = xp.maximum(now - xp.where(lower > 0, lower, 0.0), 0.0)
-            weights = 1.0 if rows.weights is None else rows.weights[span, None]
-            least += (weights * xp.where(upper < now, now - upper, 0.0)).sum(axis=0)
-            most += (weights * largest).sum(axis=0)
-            reached[span] = ((largest > 0) * (1 << xp.arange(len(trials)))).sum(axis=1)
+            weights = 1.0 if rows.weights is None else rows.weights[span]
+            least += (weights * xp.where(upper < now, now - upper, 0.0)).sum(axis=1)
+            most += (weights * largest).sum(axis=1)
+            reached[span] = ((largest > 0) * bits).sum(axis=0)
         return Screening(xp.stack([least, most]), reached)
 
     def race(
@@ -313,38 +346,3 @@ class ReferenceBackend:
             return costs
 
         return rows.cache.get("row costs", frame, build)
-
-
-class _Scorer:
-    """Float64 scores of some rows against fixed centres, with bounds on their errors."""
-
-    def __init__(self, backend: ReferenceBackend, rows: Rows, centres: Array) -> None:
-        self.backend, self.rows, self.centres = backend, rows, centres
-        if not rows.geometry.manhattan:
-            self.frame = rows.frame(centres)
-            self.form = self.frame.form(centres)
-            self.noise = float64_noise(rows.width)
-            self.spread = self.noise * backend.xp.sqrt((self.form.slopes**2).sum(axis=1))
-            self.slack = self.noise * abs(self.form.intercepts) + self.form.noise
-
-    def __call__(self, index: slice | Array) -> tuple[Array, Array]:
-        xp = self.backend.xp
-        if self.rows.geometry.manhattan:
-            if isinstance(index, slice):
-                index = xp.arange(index.start, index.stop)
-            k = len(self.centres)
-            centre = xp.tile(xp.arange(k, dtype="int32"), len(index))
-            costs = self.backend.paired(self.rows, self.centres, centre, xp.repeat(index, k))
-            return costs.reshape(-1, k), xp.zeros((len(index), 1))
-        features = self.frame.rows(self.rows.points(index))
-        scores = self.form.intercepts - features @ self.form.slopes.T
-        lengths = xp.sqrt((features * features).sum(axis=1))[:, None]
-        return scores, lengths * (self.spread + self.noise * lengths) + self.slack
-
-    def costs(self, span: slice) -> tuple[Array, Array]:
-        """Scores and errors in the units of the cost."""
-        scores, errors = self(span)
-        if self.rows.geometry.manhattan:
-            return scores, errors
-        base = self.backend.row_costs(self.rows, self.frame)[span, None]
-        return base + scores / self.frame.unit, errors / self.frame.unit + self.noise * abs(base)

@@ -24,10 +24,13 @@ class Cache:
 
     def get(self, slot: str, key: Hashable, build: Callable[[], T]) -> T:
         """The value in `slot`, built afresh unless it is there for this `key`."""
-        if slot not in self._slots or self._slots[slot][0] != key:
-            self.drop(slot)  # First, so that the old and the new value never take memory together.
-            self._slots[slot] = key, build()
-        return self._slots[slot][1]
+        if slot in self._slots:
+            if self._slots[slot][0] == key:
+                return self._slots[slot][1]
+            del self._slots[slot]  # First, so that the old and the new never take memory together.
+        value = build()
+        self._slots[slot] = key, value
+        return value
 
     def drop(self, slot: str) -> None:
         self._slots.pop(slot, None)

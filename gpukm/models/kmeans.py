@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.algorithms import seeding
 from gpukm.algorithms.assignment import Centres, write_labels, write_nearest, write_pairwise
 from gpukm.algorithms.kmeans import Clustering, Start, kmeans, label_rows
 from gpukm.algorithms.lloyd import LloydRules
@@ -63,7 +62,8 @@ class KMeansModel:
             elapsed_millis=0.0,
             device=dataset.backend.device,
             backend=dataset.backend.name,
-            init=start.method,
+            init=found.seeding.method,
+            init_steps=found.seeding.rounds,
             seed=start.seed,
             wcss=cost,
             cluster_sizes=label_rows(dataset, found.centres),
@@ -116,8 +116,7 @@ def _start(problem: Problem, settings: SimpleNamespace) -> Start:
     k, dataset = settings.n_clusters, problem.dataset
     seed = draw_seed(settings.random_state)
     if isinstance(settings.init, str):
-        method = seeding.resolve(settings.init, dataset.size, k)
-        return Start(k, method, settings.init_steps, settings.n_init, seed)
+        return Start(k, settings.init, settings.init_steps, settings.n_init, seed)
     if settings.init.shape != (k, dataset.width):
         raise ValueError(
             f"init has shape {settings.init.shape}, but {k} clusters of rows with "

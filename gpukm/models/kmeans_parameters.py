@@ -80,7 +80,11 @@ class KMeansParameters:
         _init,
         "k-means++, k-means||, random, auto (one of the first two, by size), or the centres.",
     )
-    init_steps: int = parameter(2, whole_number(1), "The oversampling rounds of k-means||.")
+    init_steps: int = parameter(
+        2,
+        whole_number(1),
+        "The oversampling rounds of k-means||. auto adds more while each halves the cost.",
+    )
     n_init: int = parameter(1, whole_number(1), "Runs from different seeds; the best is kept.")
     max_iter: int = parameter(300, whole_number(1), "The most iterations in a run.")
     tol: float = parameter(

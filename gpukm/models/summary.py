@@ -32,7 +32,10 @@ class Summary:
     device: str
     backend: str
     init: str
-    seed: int | None
+    """The seeding that ran, or `given`."""
+    init_steps: int | None
+    """The rounds that k-means|| made, if it ran."""
+    seed: int
     wcss: float
     cluster_sizes: np.ndarray
     """The number of rows in each cluster, whatever their weights."""

@@ -123,9 +123,21 @@ def test_a_default_fit_finds_plain_groups(device, name):
 def test_auto_records_its_choice_and_is_that_method():
     for n, k, method in ((100, 3, "k-means++"), (4000, 20, "k-means||")):
         X = samples.cloud(n=n)
-        auto, named = (fit(X, k, init=init, max_iter=1) for init in ("auto", method))
+        auto = fit(X, k, max_iter=1)
+        named = fit(X, k, init=method, init_steps=auto.summary_.init_steps or 1, max_iter=1)
         assert auto.summary_.init == method
         np.testing.assert_array_equal(auto.cluster_centers_, named.cluster_centers_)
+
+
+def test_auto_finds_clusters_at_many_scales_where_two_rounds_cannot():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(24, 4)) * np.geomspace(30, 1e9, 24)[:, None]
+    groups = np.arange(4800) % 24
+    X = centres[groups] + rng.normal(size=(4800, 4))
+    auto = fit(X, 24)
+    assert auto.summary_.init_steps > 2
+    assert references.same_partition(auto.labels_, groups)
+    assert fit(X, 24, init="k-means||", max_iter=1).cost_ > 10 * auto.cost_
 
 
 def test_more_restarts_never_cost_more():

@@ -11,8 +11,26 @@ from gpukm.backends.cpu.scores import (
     row_lengths,
     tile_scores,
 )
-from gpukm.backends.cpu.source import Panel, Source, fill_panel, inlined, kernel, new_panel
-from gpukm.backends.cpu.vectors import PANEL_BYTES, convert, load_one, spread, store, where
+from gpukm.backends.cpu.source import (
+    Panel,
+    Source,
+    aligned,
+    choose_rows,
+    fill_panel,
+    inlined,
+    kernel,
+    new_panel,
+)
+from gpukm.backends.cpu.vectors import (
+    PANEL_BYTES,
+    convert,
+    failing_lanes,
+    fma,
+    lowest_lane,
+    spread,
+    store,
+    where,
+)
 
 
 @kernel
@@ -30,34 +48,39 @@ def assign_rows(
     A winner is certain when the runner-up's lower bound is above its upper bound, by more than
     the `noise` of the direct formula. With no noise the scores are taken to be exact.
     """
-    dtype = centres.bases.dtype
-    lanes = PANEL_BYTES // centres.bases.itemsize
-    panel = new_panel(source, lanes, dtype)
-    winners, gaps, lengths = (
-        np.empty(lanes, np.int32),
-        np.empty(lanes, dtype),
-        np.empty(lanes, dtype),
-    )
+    dtype, lanes = centres.bases.dtype, PANEL_BYTES // centres.bases.itemsize
+    panel, winners = new_panel(source, lanes, dtype), aligned(lanes, np.int32)
+    gaps, lengths = aligned(lanes, dtype), aligned(lanes, dtype)
+    widest_spread = widest_slack = 0.0
+    for j in range(len(centres.bases)):
+        widest_spread = max(widest_spread, centres.spreads[j])
+        widest_slack = max(widest_slack, centres.slacks[j])
+
     count, left = len(rows) or len(labels), 0
     for start in range(0, count, lanes):
-        for lane in range(lanes):  # Spare lanes repeat the last row.
-            panel.rows[lane] = min(start + lane, count - 1)
-        if len(rows):
-            for lane in range(lanes):
-                panel.rows[lane] = rows[panel.rows[lane]]
+        live = min(lanes, count - start)
+        choose_rows(panel, start, live, rows)
         length = row_lengths(fill_panel(panel, source, frame), centres)
         if not noise:
             length = convert(spread(0.0, length), length)
         winner, gap = _best_two(panel, length, centres, source)
         store(winners, 0, winner)
-        store(gaps, 0, gap - length * length * noise)
+        if live == lanes and not len(rows):
+            store(labels, start, winner)
+        else:
+            for lane in range(live):
+                labels[panel.rows[lane]] = winners[lane]
+
+        # Most rows pass even under the widest bound of any centre. The rest use their winner's.
+        gap = gap - length * length * noise
+        doubtful = failing_lanes(gap > fma(length, 2 * widest_spread, 2 * widest_slack))
+        store(gaps, 0, gap)
         store(lengths, 0, length)
-        for lane in range(min(lanes, count - start)):
-            row, j = np.uintp(panel.rows[lane]), winners[lane]
-            labels[row] = j
-            error = lengths[lane] * load_one(centres.spreads, j) + load_one(centres.slacks, j)
-            if not gaps[lane] > error + error and noise:
-                undecided[left] = row
+        while doubtful and noise:
+            lane, doubtful = lowest_lane(doubtful), doubtful & (doubtful - 1)
+            error = lengths[lane] * centres.spreads[winners[lane]] + centres.slacks[winners[lane]]
+            if lane < live and not gaps[lane] > error + error:
+                undecided[left] = panel.rows[lane]
                 left += 1
     return left
 

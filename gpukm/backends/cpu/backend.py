@@ -1,34 +1,30 @@
 """The hot primitives on Numba kernels. Everything else is the reference's, run on threads."""
 
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
+from gpukm.backends.cpu import jobs
 from gpukm.backends.cpu.assign import assign_rows
+from gpukm.backends.cpu.jobs import READ, Job, Stage, in_place, part, source_of
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
 from gpukm.backends.cpu.scores import pack_centres
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
-from gpukm.backends.cpu.source import NO_VALUES, Source, aligned
-from gpukm.backends.cpu.sums import move_rows, padded, paired_costs, survey_rows
+from gpukm.backends.cpu.source import NO_ROWS, Source
+from gpukm.backends.cpu.sums import blank_totals, move_rows, padded, paired_costs, survey_rows
 from gpukm.backends.cpu.threads import share, thread_count
 from gpukm.backends.cpu.vectors import PANEL_BYTES
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY
 from gpukm.backends.reference import ReferenceBackend, Screening
 from gpukm.backends.rows import Rows
-from gpukm.divergences.linear_form import float32_rounding, float64_noise
+from gpukm.divergences.linear_form import Frame, LinearForm, float32_rounding, float64_noise
 
 T = TypeVar("T")
 
 _NO_LABELS = np.empty(0, np.int32)
-_NO_ROWS = np.empty(0, np.intp)
-
-# A job is measured in multiply-adds of the vector kernel; reading one number takes about 32.
-_READ = 32
-_SMALLEST_JOB, _LARGEST_JOB = 2**24, 2**29
-_JOBS_A_THREAD = 6
 _MEDIAN_COLUMNS = 16
 
 
@@ -45,53 +41,26 @@ class NumbaBackend(ReferenceBackend):
     def map_tiles(self, work: Callable[[slice], T], rows: int, width: int) -> list[T]:
         return self._map(work, list(self.spans(rows, width)))
 
-    def _map(self, work: Callable[[Any], T], jobs: list[Any]) -> list[T]:
-        if len(jobs) == 1:
-            return [work(jobs[0])]
-        shares = share(lambda queue: [work(job) for job in queue], jobs, self.threads)
+    def _map(self, work: Callable[[Any], T], items: list[Any]) -> list[T]:
+        if len(items) == 1:
+            return [work(items[0])]
+        shares = share(lambda queue: [work(item) for item in queue], items, self.threads)
         return [result for results in shares for result in results]
 
-    def _jobs(self, rows: int, work_a_row: int, staged_width: int = 0) -> list[slice]:
-        """Spans that are worth a thread, balance well, and fit the workspace if they are staged."""
-        size = rows // (self.threads * _JOBS_A_THREAD)
-        size = min(max(size, _SMALLEST_JOB // work_a_row), _LARGEST_JOB // work_a_row)
-        if staged_width:
-            size = min(size, self.tile // staged_width)
-        size = (size // 64 + 1) * 64
-        return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
-
-    def _sources(
-        self, rows: Rows, work_a_row: int, stage: Callable[[np.ndarray], np.ndarray] | None
-    ) -> list[tuple[slice, Callable[[], Source]]]:
-        """Jobs over all rows, each with the means to read its rows, passed through `stage`.
-
-        The kernels take no logarithms. NumPy's are vectorised, so it stages such rows by tiles.
-        """
-        if stage is None and _in_place(rows):
-
-            def build() -> list[tuple[slice, Callable[[], Source]]]:
-                jobs = self._jobs(len(rows), work_a_row)
-                return [(span, partial(_same, _source(rows, span))) for span in jobs]
-
-            return rows.cache.get(f"jobs of {work_a_row.bit_length()} bits", None, build)
-
-        def staged(span: slice) -> Source:
-            points = rows.points(span)
-            return Source.of(points if stage is None else stage(points))
-
-        jobs = self._jobs(len(rows), work_a_row, rows.width)
-        return [(span, partial(staged, span)) for span in jobs]
+    def _plan(self, rows: Rows, work_a_row: int, stage: Stage | None) -> list[Job]:
+        return jobs.plan(rows, work_a_row, stage, self.threads, self.tile)
 
     def survey(self, rows: Rows) -> Extent:
-        def extent(job: tuple[slice, Callable[[], Source]]) -> Extent:
-            span, read = job
-            found = np.full((3, padded(rows.width)), np.inf)
-            survey_rows(read(), span.stop - span.start, _part(rows.weights, span), found)
-            low, negated_high, tiny = found[:, : rows.width]
-            return Extent(low, -negated_high, tiny)
+        stage = rows.geometry.lifts_by
 
-        jobs = self._sources(rows, 2 * _READ * (rows.width + 4), rows.geometry.lifts_by)
-        return reduce(Extent.merge, self._map(extent, jobs))
+        def least(job: Job) -> np.ndarray:
+            found, count = np.full((3, padded(rows.width)), np.inf), job.span.stop - job.span.start
+            survey_rows(job.read(rows, stage), count, part(rows.weights, job.span), found)
+            return found[:, : rows.width]
+
+        plan = self._plan(rows, 2 * READ * (rows.width + 4), stage)
+        low, negated_high, tiny = reduce(np.minimum, self._map(least, plan))
+        return Extent(low, -negated_high, tiny)
 
     def paired(
         self,
@@ -102,55 +71,38 @@ class NumbaBackend(ReferenceBackend):
         out: np.ndarray | None = None,
     ) -> np.ndarray:
         geometry = rows.geometry
-        if not (_in_place(rows) and (geometry.quadratic or geometry.manhattan)):
+        if not (in_place(rows) and (geometry.quadratic or geometry.manhattan)):
             return super().paired(rows, centres, labels, index, out)
-        costs = self._costs_array(rows, index, out)
-        centres = np.require(centres, requirements=["C", "W"])
+        costs, centres = self._costs_array(rows, index, out), np.array(centres, order="C")
 
         def fill(span: slice) -> None:
-            source = _source(rows, span if index is None else slice(None))
-            partners, chosen = _part(labels, span, _NO_LABELS), _part(index, span, _NO_ROWS)
+            source = source_of(rows, span) if index is None else source_of(rows)
+            partners, chosen = part(labels, span, _NO_LABELS), part(index, span, NO_ROWS)
             paired_costs(source, centres, partners, chosen, geometry.manhattan, costs[span])
 
-        self._map(fill, self._jobs(len(costs), 2 * _READ * (rows.width + 4)))
+        self._map(fill, jobs.spans(len(costs), 2 * READ * (rows.width + 4), self.threads))
         return self._mend_zero_rows(rows, costs, index)
 
     def assign(self, rows: Rows, centres: np.ndarray, halt: Any = None) -> np.ndarray:
-        """Float32 scores decide nearly every row; float64 scores nearly all of the rest."""
-        geometry, (k, d) = rows.geometry, centres.shape
-        frame = rows.frame(centres)
-        form, noise = frame.form(centres), float64_noise(d)
-        axes = frame.shift, frame.row_scale, geometry.zero_reads_as
-        coarse = (
-            axes,
-            pack_centres(form, geometry.manhattan, float32_rounding(d), np.float32),
-            noise,
-        )
-        labels = np.empty(len(rows), np.int32)
+        """Float32 scores decide nearly every row, and float64 scores nearly all of the rest."""
+        frame, stage = rows.frame(centres), rows.geometry.features_by
+        form, labels = frame.form(centres), np.empty(len(rows), np.int32)
+        coarse = _scoring(frame, form, np.float32)
         fine: list[Any] = []
 
-        def build_fine() -> Any:
-            if not geometry.manhattan:
-                return axes, pack_centres(form, False, noise, np.float64), noise
-            # Unshifted and in float64, the kernel's sum is the direct formula, ties and all.
-            exact = form._replace(slopes=centres.copy())
-            return (np.zeros(d), np.ones(d), 0.0), pack_centres(exact, True, 0.0, np.float64), 0.0
-
-        def label(job: tuple[slice, Callable[[], Source]]) -> np.ndarray:
-            span, read = job
-            source, part = read(), labels[span]
-            undecided = np.empty(len(part), np.intp)
-            left = assign_rows(source, *coarse, _NO_ROWS, part, undecided)
+        def label(job: Job) -> np.ndarray:
+            source, mine = job.read(rows, stage), labels[job.span]
+            undecided = np.empty(len(mine), np.intp)
+            left = assign_rows(source, *coarse, NO_ROWS, mine, undecided)
             if left:
-                fine[:] = fine or build_fine()
-                left = assign_rows(source, *fine, undecided[:left], part, undecided)
-            return undecided[:left] + span.start if left else _NO_ROWS
+                fine[:] = fine or _fine_scoring(frame, form, centres)
+                left = assign_rows(source, *fine, undecided[:left], mine, undecided)
+            return undecided[:left] + job.span.start if left else NO_ROWS
 
-        work = (k + _READ) * (d + 8)
-        ties = self._map(label, self._sources(rows, work, geometry.features_by))
+        ties = self._map(label, self._plan(rows, (len(centres) + READ) * (rows.width + 8), stage))
         if any(map(len, ties)):
             index = np.concatenate(ties)
-            labels[index] = self.nearest(rows, centres, 1, index, costs=False)[0][:, 0]
+            labels[index] = self.settle(rows, centres, index)
         return labels
 
     def accumulate(
@@ -161,108 +113,108 @@ class NumbaBackend(ReferenceBackend):
         labels: np.ndarray,
         previous: np.ndarray | None = None,
     ) -> np.ndarray:
-        geometry = rows.geometry
-        k, limbs, width = totals.shape
-        factors = np.zeros(padded(width))
-        factors[:width] = number_format.factors
+        (k, limbs, width), geometry = totals.shape, rows.geometry
 
-        def move(jobs: Iterator[Any]) -> np.ndarray:
-            changes = aligned(k * limbs * len(factors), np.int64).reshape(k, limbs, -1)
-            changes.fill(0)
-            for span, read in jobs:
-                index = span
-                if staged and previous is not None:
-                    index = span.start + np.flatnonzero(labels[span] != previous[span])
-                    if not len(index):
+        def move(queue: Iterator[Job]) -> np.ndarray:
+            changes = blank_totals(k, limbs, padded(width))
+            for job in queue:
+                index, source = job.span, job.source
+                if source is None:  # Only the rows that moved are worth staging.
+                    if previous is not None:
+                        index = index.start + np.flatnonzero(labels[index] != previous[index])
+                    if not len(points := rows.points(index)):
                         continue
-                source = Source.of(geometry.lift(rows.points(index))) if staged else read()
-                moves = labels[index], _part(previous, index, _NO_LABELS)
-                move_rows(
-                    source,
-                    _part(rows.weights, index),
-                    *moves,
-                    factors,
-                    number_format.radix,
-                    changes,
-                )
+                    source = Source.of(geometry.lift(points))
+                moves = part(rows.weights, index), labels[index], part(previous, index, _NO_LABELS)
+                move_rows(source, *moves, number_format.factors, number_format.radix, changes)
             return changes[:, :, :width]
 
-        staged = geometry.averages_gradients or not _in_place(rows)
-        work = _READ * (rows.width + 8) // (1 if previous is None else 4)
-        jobs = self._sources(rows, work, geometry.lift if staged else None)
+        work = READ * (width + 8) * (2 * limbs if previous is None else 1) // 2
         # A worker's own totals must cost less to add up than its share of the rows.
         threads = min(self.threads, 1 + len(rows) // (64 * k))
-        return reduce(np.add, share(move, jobs, threads), totals)
+        return reduce(
+            np.add, share(move, self._plan(rows, work, geometry.lifts_by), threads), totals
+        )
 
     def screen(self, rows: Rows, trials: np.ndarray, closest: np.ndarray) -> Screening:
-        geometry, d = rows.geometry, rows.width
-        frame = rows.frame(trials)
-        axes = frame.shift, frame.row_scale, geometry.zero_reads_as
-        form = frame.form(trials)
-        packed = pack_centres(form, geometry.manhattan, float32_rounding(d), np.float32)
-        row_costs, unit = self.row_costs(rows, frame), float(frame.unit)
-        reached = np.empty(len(rows), np.int32)
+        frame, stage = rows.frame(trials), rows.geometry.features_by
+        scoring, unit = _scoring(frame, frame.form(trials), np.float32), float(frame.unit)
+        row_costs, reached = self.row_costs(rows, frame), np.empty(len(rows), np.int32)
 
-        def bound(job: tuple[slice, Callable[[], Source]]) -> np.ndarray:
-            span, read = job
-            per_row = closest[span], row_costs[span], _part(rows.weights, span)
-            return screen_rows(read(), axes, packed, float64_noise(d), unit, per_row, reached[span])
+        def bound(job: Job) -> np.ndarray:
+            span = job.span
+            per_row = closest[span], row_costs[span], part(rows.weights, span)
+            return screen_rows(job.read(rows, stage), *scoring, unit, per_row, reached[span])
 
-        jobs = self._sources(rows, _READ * (d + 16), geometry.features_by)
-        by_lane = reduce(np.add, self._map(bound, jobs)).reshape(-1, 2, PANEL_BYTES // 4)
-        return Screening(by_lane[: len(trials)].sum(axis=2).T / unit, reached)
+        by_lane = reduce(
+            np.add, self._map(bound, self._plan(rows, READ * (rows.width + 16), stage))
+        )
+        gains = by_lane.reshape(-1, 2, PANEL_BYTES // 4)[: len(trials)].sum(axis=2)
+        return Screening(gains.T / unit, reached)
 
     def _entrants(
         self, rows: Rows, rates: np.ndarray | None, key: int, offset: int, count: int
     ) -> Iterator[np.ndarray]:
         def find(span: slice) -> np.ndarray:
-            masses = _part(rates, span), _part(rows.weights, span)
+            masses = part(rates, span), part(rows.weights, span)
             size, first = span.stop - span.start, offset + span.start
             return span.start + race_entrants(size, *masses, np.uint64(key), first, count)
 
-        found = self._map(find, self._jobs(len(rows), 4 * _READ))
+        found = self._map(find, jobs.spans(len(rows), 4 * READ, self.threads))
         yield found[0] if len(found) == 1 else np.sort(np.concatenate(found))
 
     def median_bounds(
         self, rows: Rows, labels: np.ndarray, vote_factors: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The block's own medians. Those of a whole Dataset lie between its blocks'."""
-        if not _in_place(rows):
-            return super().median_bounds(rows, labels, vote_factors)
-        k, d = len(vote_factors), rows.width
-        votes = vote_factors[labels]
+        k, votes = len(vote_factors), vote_factors[labels]
         if rows.weights is not None:
             votes *= rows.weights
         ballots = np.rint(votes, out=votes).astype(np.int64)
+        del votes
         members, starts = group_by_cluster(labels, ballots, k)
-        source, medians = _source(rows, slice(None)), np.full((2, k, d), HIGHEST_KEY)
+        source, medians = source_of(rows), np.full((2, k, rows.width), HIGHEST_KEY)
         # The columns that all threads hold at once stay within half of the input's size.
         budget = rows.values.nbytes // (2 * 8 * self.threads)
 
         def solve(clusters: range) -> None:
             for j in clusters:
                 group = members[starts[j] : starts[j + 1]]
-                if len(group):
-                    width = max(1, min(_MEDIAN_COLUMNS, budget // len(group)))
-                    cluster_medians(source, group, ballots, width, medians[0, j], medians[1, j])
+                if not len(group):
+                    continue
+                strip = max(1, min(_MEDIAN_COLUMNS, budget // len(group)))
+                if in_place(rows):
+                    cluster_medians(source, group, ballots, strip, medians[0, j], medians[1, j])
+                else:
+                    _staged_medians(rows, group, ballots[group], strip, medians[:, j])
 
-        size = max(1, _SMALLEST_JOB * k // (4 * _READ * rows.values.size))
+        size = max(1, jobs.SMALLEST_JOB * k // (4 * READ * rows.values.size))
         self._map(solve, [range(j, min(j + size, k)) for j in range(0, k, size)])
         return medians, np.where(medians == HIGHEST_KEY, LOWEST_KEY, medians)
 
 
-def _in_place(rows: Rows) -> bool:
-    """Whether the kernels can make points of these rows by themselves."""
-    return rows.geometry.transform in (None, "normalize")
+def _scoring(frame: Frame, form: LinearForm, dtype: Any) -> tuple[Any, ...]:
+    """The arguments that tell a kernel how to score: the frame, the centres and the noise."""
+    geometry, noise = frame.geometry, float64_noise(len(frame.shift))
+    rounding = float32_rounding(len(frame.shift)) if dtype is np.float32 else noise
+    axes = frame.shift, frame.row_scale, geometry.zero_reads_as
+    return axes, pack_centres(form, geometry.manhattan, rounding, dtype), noise
 
 
-def _same(source: Source) -> Source:
-    return source
+def _fine_scoring(frame: Frame, form: LinearForm, centres: np.ndarray) -> tuple[Any, ...]:
+    if not frame.geometry.manhattan:
+        return _scoring(frame, form, np.float64)
+    # Unshifted and in float64, the kernel's sum is the direct formula, ties and all.
+    axes = np.zeros_like(frame.shift), np.ones_like(frame.shift), 0.0
+    return axes, pack_centres(form._replace(slopes=centres.copy()), True, 0.0, np.float64), 0.0
 
 
-def _source(rows: Rows, span: slice) -> Source:
-    return Source.of(rows.values[span], None if rows.scales is None else rows.scales[span])
-
-
-def _part(values: np.ndarray | None, index: Any, missing: np.ndarray = NO_VALUES) -> np.ndarray:
-    return missing if values is None else values[index]
+def _staged_medians(
+    rows: Rows, group: np.ndarray, ballots: np.ndarray, strip: int, medians: np.ndarray
+) -> None:
+    """One cluster's medians under an entry-wise transform, which NumPy applies strip by strip."""
+    everyone = np.arange(len(group))
+    for first in range(0, rows.width, strip // 2 or 1):
+        columns = slice(first, first + (strip // 2 or 1))
+        source = Source.of(rows.geometry.transformed(rows.values[group, columns]))
+        cluster_medians(source, everyone, ballots, 1, medians[0, columns], medians[1, columns])

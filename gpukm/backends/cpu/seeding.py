@@ -13,8 +13,10 @@ from gpukm.backends.cpu.scores import (
     tile_scores,
 )
 from gpukm.backends.cpu.source import (
+    NO_ROWS,
     Source,
     aligned,
+    choose_rows,
     fill_panel,
     helper,
     inlined,
@@ -60,8 +62,7 @@ def screen_rows(
     sums.fill(0.0)
     for start in range(0, len(closest), lanes):
         live = min(lanes, len(closest) - start)
-        for lane in range(lanes):
-            panel.rows[lane] = start + min(lane, live - 1)
+        choose_rows(panel, start, live, NO_ROWS)
         length = row_lengths(fill_panel(panel, source, frame), trials)
         now = _lanes_of(closest, start, live, stage, length) * unit
         base = _lanes_of(row_costs, start, live, stage, length) * unit
@@ -85,7 +86,7 @@ def screen_rows(
                 _add_to(sums, (2 * j + 1) * lanes, weight, most)
         store(bits, 0, mask)
         for lane in range(live):
-            reached[start + lane] = bits[lane]
+            reached[np.uintp(start + lane)] = bits[lane]
     return sums
 
 

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
-from numba.extending import register_jitable
 
 from gpukm.backends.cpu.vectors import (
     BLOCK,
@@ -34,7 +33,8 @@ STRIP = 16
 """Columns transposed at a time: a cache line of float32."""
 
 NO_VALUES = np.empty(0)
-_LANE_NUMBERS = np.arange(BLOCK)
+_LANE_NUMBERS = np.arange(64)
+NO_ROWS = np.empty(0, np.intp)
 
 
 class Source(NamedTuple):
@@ -128,11 +128,11 @@ class Panel(NamedTuple):
     strip: np.ndarray
 
 
-@register_jitable(**_UNWRAPPED)
+@helper
 def aligned(size: int, dtype: Any) -> np.ndarray:
     """An array that begins on a cache line, so that no vector straddles two."""
     spare = np.empty(size + 16, dtype)
-    skip = -int(spare.ctypes.data) % 64 // spare.itemsize
+    skip = -np.int64(spare.ctypes.data) % 64 // spare.itemsize
     return spare[skip : skip + size]
 
 
@@ -140,24 +140,32 @@ def aligned(size: int, dtype: Any) -> np.ndarray:
 def new_panel(source: Source, lanes: int, dtype: Any) -> Panel:
     return Panel(
         aligned(source.width * lanes, dtype),
-        np.empty(lanes, np.intp),
-        np.empty(lanes, np.intp),
-        np.empty(lanes, np.float64),
+        aligned(lanes, np.intp),
+        aligned(lanes, np.intp),
+        aligned(lanes, np.float64),
         aligned(STRIP * lanes, np.float64),
     )
+
+
+@inlined
+def choose_rows(panel: Panel, start: int, live: int, listed: np.ndarray) -> None:
+    """Number `live` rows from `start`, or from that place in a list. Spare lanes repeat the last."""
+    numbers = load_like(_LANE_NUMBERS, 0, load_panel(panel.columns, 0))
+    store(panel.rows, 0, where(numbers < live, numbers, live - 1) + start)
+    if len(listed):
+        for lane in range(len(panel.rows)):
+            panel.rows[lane] = listed[panel.rows[lane]]
 
 
 @inlined
 def fill_panel(panel: Panel, source: Source, frame: Any) -> Any:
     """Load the rows numbered in `panel.rows`, in `frame`. Returns their squared lengths."""
     shift, stretch, zero_reads_as = frame
-    lanes = len(panel.rows)
-    for lane in range(lanes):
-        panel.starts[lane] = panel.rows[lane] * source.row_step
+    lanes, squares = len(panel.rows), load_panel(panel.columns, 0)
+    store(panel.starts, 0, load_like(panel.rows, 0, squares) * source.row_step)
     if len(source.scales):
         for lane in range(lanes):
             panel.scales[lane] = source.scales[panel.rows[lane]]
-    squares = load_panel(panel.columns, 0)
     squares = convert(spread(0.0, squares), squares)
     for first in range(0, source.width, STRIP):
         last = min(first + STRIP, source.width)
@@ -188,5 +196,7 @@ def _transpose_strip(panel: Panel, source: Source, first: int, last: int) -> Non
                 transpose_block(source.doubles, panel.starts, lane, column, panel.strip, to, lanes)
     for column in range(middle, last):
         to, offset = (column - first) * lanes, column * source.column_step
-        for lane in range(lanes):
-            panel.strip[np.uintp(to + lane)] = read_at(source, panel.starts[lane] + offset)
+        for group in range(0, lanes, BLOCK):  # A fixed count, so that the inner loop is unrolled.
+            for lane in range(BLOCK):
+                start = load_one(panel.starts, group + lane)
+                panel.strip[np.uintp(to + group + lane)] = read_at(source, start + offset)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpukm.backends.cpu.source import (
     Source,
+    aligned,
     inlined,
     kernel,
     line_length,
@@ -16,10 +17,14 @@ from gpukm.backends.cpu.source import (
 )
 from gpukm.backends.cpu.vectors import (
     BLOCK,
+    PANEL_BYTES,
     absolute,
     convert,
+    failing_lanes,
     load_block,
     load_one,
+    load_panel,
+    lowest_lane,
     nearest_integer,
     store,
     where,
@@ -97,6 +102,13 @@ def _term(source: Source, centres: np.ndarray, pair: Any, column: int, manhattan
 
 
 @kernel
+def blank_totals(k: int, limbs: int, pitch: int) -> np.ndarray:
+    totals = aligned(k * limbs * pitch, np.int64)
+    totals.fill(0)
+    return totals.reshape(k, limbs, pitch)
+
+
+@kernel
 def move_rows(
     source: Source,
     weights: np.ndarray,
@@ -108,16 +120,16 @@ def move_rows(
 ) -> None:
     """Move the digits of each row whose label has changed; of every row if `previous` is empty.
 
-    The last axis of `totals`, and `factors`, are padded.
+    The last axis of `totals` is padded.
     """
     moved = np.empty(_MOVE_BATCH, np.intp)
+    scales = aligned(totals.shape[2], np.float64)
+    for column in range(len(scales)):
+        scales[column] = factors[column] if column < len(factors) else 0.0
     line = line_length(source)
     ahead = 1 + _LINES_AHEAD // (source.width // line + 2)
     for start in range(0, len(labels), _MOVE_BATCH):
-        count = 0
-        for row in range(np.uintp(start), np.uintp(min(start + _MOVE_BATCH, len(labels)))):
-            moved[np.uintp(count)] = row
-            count += len(previous) == 0 or labels[row] != previous[row]
+        count = _list_moved(labels, previous, start, min(start + _MOVE_BATCH, len(labels)), moved)
         for i in range(count):
             if len(previous):  # Moved rows are scattered, so the hardware cannot foresee them.
                 upcoming = moved[min(i + ahead, count - 1)] * source.row_step
@@ -126,7 +138,25 @@ def move_rows(
             row = moved[i]
             weight = weights[row] if len(weights) else 1.0
             left = previous[row] if len(previous) else -1
-            _move_row(source, row, weight, labels[row], left, factors, radix, totals)
+            _move_row(source, row, weight, labels[row], left, scales, radix, totals)
+
+
+@inlined
+def _list_moved(
+    labels: np.ndarray, previous: np.ndarray, start: int, stop: int, moved: np.ndarray
+) -> int:
+    count, lanes = 0, PANEL_BYTES // labels.itemsize
+    while len(previous) and start + lanes <= stop:
+        changed = failing_lanes(load_panel(labels, start) == load_panel(previous, start))
+        while changed:
+            moved[count] = start + lowest_lane(changed)
+            count, changed = count + 1, changed & (changed - 1)
+        start += lanes
+    for row in range(start, stop):
+        if not len(previous) or labels[row] != previous[row]:
+            moved[count] = row
+            count += 1
+    return count
 
 
 @inlined

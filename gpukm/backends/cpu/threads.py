@@ -5,9 +5,12 @@ aborts when two threads call it at once.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -42,24 +45,35 @@ def thread_count() -> int:
     return max(1, min(_cores(), int(wanted))) if wanted.isdecimal() else _cores()
 
 
-def share(worker: Callable[[Iterator[S]], T], jobs: Iterable[S], threads: int) -> list[T]:
-    """Run `worker` on up to `threads` threads, which all draw from one iterator of `jobs`.
+def share(worker: Callable[[Iterator[S]], T], jobs: Sequence[S], threads: int) -> list[T]:
+    """Run `worker` on up to `threads` threads, each with an iterator over some of the `jobs`.
 
-    The caller is one of them, so a busy pool slows a call but cannot block it.
+    A thread starts on its own run of jobs, the same in every pass, so that their rows stay in its
+    caches. Then it takes from the ends of the others' runs. The caller is one of the threads, so a
+    busy pool slows a call but cannot block it.
     """
-    jobs = list(jobs)
-    queue = iter(jobs)
-    if min(threads, len(jobs)) <= 1:
-        return [worker(queue)]
+    threads = min(threads, len(jobs))
+    if threads <= 1:
+        return [worker(iter(jobs))]
+    cuts = [len(jobs) * number // threads for number in range(threads + 1)]
+    runs = [deque(jobs[start:stop]) for start, stop in pairwise(cuts)]
     error_state = np.geterr()
 
-    def help_out() -> T:
+    def help_out(number: int) -> T:
         with np.errstate(**error_state):
-            return worker(queue)
+            return worker(_take(runs, number))
 
-    helpers = [_pool().submit(help_out) for _ in range(min(threads, len(jobs)) - 1)]
+    helpers = [_pool().submit(help_out, number) for number in range(1, threads)]
     try:
-        results = [worker(queue)]
+        results = [worker(_take(runs, 0))]
     finally:
-        jobs.clear()  # After Ctrl-C or an error, the others stop at their next job.
+        for run in runs:  # After Ctrl-C or an error, the others stop at their next job.
+            run.clear()
     return results + [helper.result() for helper in helpers if not helper.cancel()]
+
+
+def _take(runs: list[deque[S]], own: int) -> Iterator[S]:
+    for take in (runs[own].popleft, *(run.pop for run in runs[own + 1 :] + runs[:own])):
+        with suppress(IndexError):
+            while True:
+                yield take()

@@ -146,6 +146,25 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def failing_lanes(_: Any, mask: Any) -> Any:
+    """An integer with a bit set for each lane where `mask` does not hold."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bits = builder.not_(builder.bitcast(values[0], ir.IntType(mask.lanes)))
+        return builder.zext(bits, ir.IntType(64))
+
+    return types.int64(mask), generate
+
+
+@intrinsic
+def lowest_lane(_: Any, bits: Any) -> Any:
+    """The number of the lowest bit that is set. `bits &= bits - 1` clears it."""
+    return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(
+        values[0], ir.IntType(1)(1)
+    )
+
+
+@intrinsic
 def spread(_: Any, value: Any, like: Any) -> Any:
     """The scalar `value` in each of as many lanes as `like` has."""
     vector = Vector(types.unliteral(value), like.lanes)

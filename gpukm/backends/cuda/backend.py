@@ -107,7 +107,7 @@ class CudaBackend(ReferenceBackend):
             if native:
                 cascade.direct(centres)
             elif len(index := cascade.undecided() + span.start):
-                labels[index] = self.nearest(rows, centres, 1, index, costs=False)[0][:, 0]
+                labels[index] = self.settle(rows, centres, index)
         return labels
 
     def _half_copy(self, rows: Rows, frame: Frame) -> tuple[Array, Array] | None:

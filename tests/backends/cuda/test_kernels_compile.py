@@ -5,6 +5,7 @@ import pytest
 from gpukm import divergences
 from gpukm.backends.cuda import compiler
 from gpukm.backends.cuda.kernels import FUNCTORS
+from gpukm.divergences import base
 
 ARCHITECTURES = "sm_75", "sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"
 FILES = sorted(path.name for path in compiler.source_directory().glob("*.cu"))
@@ -37,6 +38,6 @@ def test_every_built_in_divergence_has_a_functor():
     built_in = {
         name
         for name in divergences.names()
-        if type(divergences.get(name)).__module__.startswith("gpukm.")
+        if base._REGISTER[base.canonical(name)].__module__.startswith("gpukm.")
     }
     assert built_in == set(FUNCTORS)
