@@ -8,6 +8,8 @@ import numpy as np
 Array: TypeAlias = Any
 """A NumPy or a CuPy array. CuPy is optional, so its type cannot be named."""
 
+_MANY_ROWS = 16
+
 
 def on_device(array: object) -> bool:
     """Whether `array` lives in a GPU's memory."""
@@ -16,7 +18,7 @@ def on_device(array: object) -> bool:
 
 def namespace(array: Array) -> Any:
     """The module whose functions work on `array`: `numpy` or `cupy`."""
-    return sys.modules["cupy"] if on_device(array) else np
+    return np if type(array) is np.ndarray or not on_device(array) else sys.modules["cupy"]
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -29,4 +31,8 @@ def ordered_sum(terms: Array) -> Array:
 
     The order decides how a tie rounds, so every back end adds a row's terms in this one.
     """
-    return terms.cumsum(axis=-1)[..., -1]
+    width = terms.shape[-1]
+    if terms.size < _MANY_ROWS * width or on_device(terms):
+        return terms.cumsum(axis=-1)[..., -1]
+    # Stored by columns, the rows are summed side by side. That is the same order, and faster.
+    return np.asfortranarray(terms.reshape(-1, width)).sum(axis=1).reshape(terms.shape[:-1])

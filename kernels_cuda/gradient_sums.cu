@@ -44,7 +44,7 @@ __device__ void move_cell(const Rows& rows, const FixedPoint& format, long long 
 
 // With null `previous` every row joins. `shared_cells` is the size of the totals, or 0 if they are
 // too large for shared memory.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
     gradient_sums(Rows rows, FixedPoint format, const int* labels, const int* previous,
                   int shared_cells, long long* signed_totals) {
     DYNAMIC_SHARED(Digit, block_totals);

@@ -10,7 +10,7 @@
 
 constexpr int THREADS = 256;
 
-extern "C" __global__ void __launch_bounds__(THREADS) survey(Rows rows, long long* extent) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) survey(Rows rows, long long* extent) {
     __shared__ double found[3][THREADS];
     const ColumnWalk walk(rows.width);
     for (int first = 0; first < rows.width; first += walk.columns) {

@@ -17,6 +17,7 @@ BYTES_A_ROW = 64
 
 _BYTES_A_CENTRE_ENTRY = 256
 _SMALLEST_WORKSPACE = 2**20
+_AMPLE_WORKSPACE = 2**28
 _WORTH_A_GPU = 2**20
 _WORTH_COMPILING = 2**25
 """Scores, weighed by their length, that take NumPy about as long as loading Numba does."""
@@ -65,10 +66,21 @@ def select(device: str, job: Job, memory_limit: int | None = None) -> Backend:
             return _gpu(None, job, memory_limit)
         except (DeviceError, MemoryError):
             pass  # `gpukm doctor` says why.
-    workspace = None if memory_limit is None else _workspace(job.state_bytes, memory_limit, "")
+    workspace = _host_workspace(job, memory_limit)
     if device != "numpy" and _worth_compiling(job) and (backend := numba_backend()):
         return backend(workspace)
     return ReferenceBackend(workspace)
+
+
+def _host_workspace(job: Job, memory_limit: int | None) -> int:
+    if memory_limit is not None:
+        return _workspace(job.state_bytes, memory_limit, "")
+    if job.rows * job.width * job.itemsize < _AMPLE_WORKSPACE:
+        return _AMPLE_WORKSPACE
+    import psutil
+
+    # Short of memory, a fit goes without its optional copy. It is not refused: the host can swap.
+    return max(int(psutil.virtual_memory().available) // 2 - job.state_bytes, _AMPLE_WORKSPACE)
 
 
 def _worth_compiling(job: Job) -> bool:

@@ -1,22 +1,18 @@
-"""The vector kernel: each row's best and second-best centre, and whether rounding could matter."""
+"""The vector kernels: each row's best and second-best centre, and whether rounding could matter."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backends.cpu.scores import (
-    TILE,
-    PackedCentres,
-    prefetch_offset,
-    row_lengths,
-    tile_scores,
-)
+from gpukm.backends.cpu import int16
+from gpukm.backends.cpu.bounds import Bounds, row_lengths
+from gpukm.backends.cpu.scores import TILE, PackedCentres, prefetch_offset, tile_scores
 from gpukm.backends.cpu.source import (
-    Panel,
     Source,
     aligned,
     choose_rows,
     fill_panel,
+    helper,
     inlined,
     kernel,
     new_panel,
@@ -26,6 +22,8 @@ from gpukm.backends.cpu.vectors import (
     convert,
     failing_lanes,
     fma,
+    load_like,
+    load_panel,
     lowest_lane,
     spread,
     store,
@@ -45,67 +43,124 @@ def assign_rows(
 ) -> int:
     """Label the given `rows`, or all if there are none, and list those that stay undecided.
 
-    A winner is certain when the runner-up's lower bound is above its upper bound, by more than
-    the `noise` of the direct formula. With no noise the scores are taken to be exact.
+    `noise` allows for the float64 rounding of the direct formula, which has the last word. With no
+    noise the scores are taken to be exact.
     """
-    dtype, lanes = centres.bases.dtype, PANEL_BYTES // centres.bases.itemsize
-    panel, winners = new_panel(source, lanes, dtype), aligned(lanes, np.int32)
-    gaps, lengths = aligned(lanes, dtype), aligned(lanes, dtype)
-    widest_spread = widest_slack = 0.0
-    for j in range(len(centres.bases)):
-        widest_spread = max(widest_spread, centres.spreads[j])
-        widest_slack = max(widest_slack, centres.slacks[j])
-
+    lanes = PANEL_BYTES // centres.slopes.itemsize
+    panel, judge = new_panel(source, lanes, centres.slopes.dtype), _judge(centres.bounds, lanes)
     count, left = len(rows) or len(labels), 0
     for start in range(0, count, lanes):
         live = min(lanes, count - start)
         choose_rows(panel, start, live, rows)
-        length = row_lengths(fill_panel(panel, source, frame), centres)
-        if not noise:
-            length = convert(spread(0.0, length), length)
-        winner, gap = _best_two(panel, length, centres, source)
-        store(winners, 0, winner)
-        if live == lanes and not len(rows):
-            store(labels, start, winner)
-        else:
+        lengths = row_lengths(fill_panel(panel, source, frame), panel.columns)
+        top = _nobody(lengths)
+        for first in range(0, len(centres.bounds.bases), TILE):
+            ahead = prefetch_offset(panel, source, first // TILE)
+            top = _offer_tile(
+                top, tile_scores(panel, lengths, centres, first, source, ahead), first
+            )
+        doubtful = _doubtful_lanes(judge, top, lengths, noise, live)
+        if len(rows):
             for lane in range(live):
-                labels[panel.rows[lane]] = winners[lane]
-
-        # Most rows pass even under the widest bound of any centre. The rest use their winner's.
-        gap = gap - length * length * noise
-        doubtful = failing_lanes(gap > fma(length, 2 * widest_spread, 2 * widest_slack))
-        store(gaps, 0, gap)
-        store(lengths, 0, length)
+                labels[panel.rows[lane]] = judge.winners[lane]
+        else:
+            _write_labels(labels, start, live, judge)
         while doubtful and noise:
-            lane, doubtful = lowest_lane(doubtful), doubtful & (doubtful - 1)
-            error = lengths[lane] * centres.spreads[winners[lane]] + centres.slacks[winners[lane]]
-            if lane < live and not gaps[lane] > error + error:
-                undecided[left] = panel.rows[lane]
-                left += 1
+            undecided[left] = panel.rows[lowest_lane(doubtful)]
+            left, doubtful = left + 1, doubtful & (doubtful - 1)
+    return left
+
+
+@kernel
+def assign_int16_rows(
+    rows: int16.Int16Rows,
+    centres: int16.Int16Centres,
+    noise: float,
+    labels: np.ndarray,
+    undecided: np.ndarray,
+) -> int:
+    """Label every row of a 16-bit copy, and list those that stay undecided."""
+    judge, left = _judge(centres.bounds, int16.LANES), 0
+    for start in range(0, len(labels), int16.LANES):
+        live, lengths = min(int16.LANES, len(labels) - start), load_panel(rows.lengths, start)
+        top = _nobody(lengths)
+        for first in range(0, len(centres.steps), TILE):
+            top = _offer_tile(top, int16.tile_scores(rows, start, lengths, centres, first), first)
+        doubtful = _doubtful_lanes(judge, top, lengths, noise, live)
+        _write_labels(labels, start, live, judge)
+        while doubtful:
+            undecided[left] = start + lowest_lane(doubtful)
+            left, doubtful = left + 1, doubtful & (doubtful - 1)
     return left
 
 
 @inlined
-def _best_two(panel: Panel, lengths: Any, centres: PackedCentres, source: Source) -> Any:
-    """Each row's winner, and how far behind it the runner-up is."""
-    infinity = convert(spread(np.inf, lengths), lengths)
-    top = infinity, infinity, spread(np.int32(0), lengths)
-    for first in range(0, len(centres.bases), TILE):
-        ahead = prefetch_offset(panel, source, first // TILE)
-        s0, s1, s2, s3, s4, s5 = tile_scores(panel, lengths, centres, first, source, ahead)
-        top = _offer(_offer(_offer(top, s0, first), s1, first + 1), s2, first + 2)
-        top = _offer(_offer(_offer(top, s3, first + 3), s4, first + 4), s5, first + 5)
-    best, second, winner = top
-    return winner, second - best
+def _nobody(like: Any) -> Any:
+    """The best score, the second best and the winner, before any centre has been offered."""
+    infinity = convert(spread(np.inf, like), like)
+    return infinity, infinity, spread(np.int32(0), like)
+
+
+@inlined
+def _offer_tile(top: Any, scores: Any, first: int) -> Any:
+    s0, s1, s2, s3, s4, s5 = scores
+    top = _offer(_offer(_offer(top, s0, first), s1, first + 1), s2, first + 2)
+    return _offer(_offer(_offer(top, s3, first + 3), s4, first + 4), s5, first + 5)
 
 
 @inlined
 def _offer(top: Any, score: Any, centre: int) -> Any:
     best, second, winner = top
-    wins = score < best
-    loser = where(score > best, score, best)
-    return (
-        where(wins, score, best),
-        where(loser < second, loser, second),
-        where(wins, centre, winner),
-    )
+    wins, loser = score < best, where(score > best, score, best)
+    second = where(loser < second, loser, second)
+    return where(wins, score, best), second, where(wins, centre, winner)
+
+
+class _Judge(NamedTuple):
+    """The bounds, the widest of them, and room to look at a panel's results lane by lane."""
+
+    bounds: Bounds
+    widest_spread: float
+    widest_slack: float
+    winners: np.ndarray
+    gaps: np.ndarray
+    lengths: np.ndarray
+
+
+@helper
+def _judge(bounds: Bounds, lanes: int) -> _Judge:
+    widest_spread = widest_slack = 0.0
+    for j in range(len(bounds.bases)):
+        widest_spread = max(widest_spread, bounds.spreads[j])
+        widest_slack = max(widest_slack, bounds.slacks[j])
+    gaps, lengths = aligned(lanes, bounds.bases.dtype), aligned(lanes, bounds.bases.dtype)
+    return _Judge(bounds, widest_spread, widest_slack, aligned(lanes, np.int32), gaps, lengths)
+
+
+@inlined
+def _doubtful_lanes(judge: _Judge, top: Any, lengths: Any, noise: float, live: int) -> int:
+    """A bit for each live row whose runner-up is too close. It also fills `judge.winners`."""
+    best, second, winner = top
+    gaps = second - best - lengths * lengths * noise
+    store(judge.winners, 0, winner)
+    store(judge.gaps, 0, gaps)
+    store(judge.lengths, 0, lengths)
+    # Most rows pass even under the widest bound of any centre. The rest try their winner's own.
+    close = failing_lanes(gaps > fma(lengths, 2 * judge.widest_spread, 2 * judge.widest_slack))
+    doubtful = 0
+    while close:
+        lane, close = lowest_lane(close), close & (close - 1)
+        j = judge.winners[lane]
+        error = judge.lengths[lane] * judge.bounds.spreads[j] + judge.bounds.slacks[j]
+        if lane < live and not judge.gaps[lane] > error + error:
+            doubtful |= 1 << lane
+    return doubtful
+
+
+@inlined
+def _write_labels(labels: np.ndarray, start: int, live: int, judge: _Judge) -> None:
+    if live == len(judge.winners):
+        store(labels, start, load_like(judge.winners, 0, load_panel(judge.gaps, 0)))
+    else:
+        for lane in range(live):
+            labels[start + lane] = judge.winners[lane]

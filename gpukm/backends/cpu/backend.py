@@ -1,5 +1,6 @@
 """The hot primitives on Numba kernels. Everything else is the reference's, run on threads."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any, TypeVar
@@ -7,24 +8,23 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpukm.backends.cpu import jobs
-from gpukm.backends.cpu.assign import assign_rows
+from gpukm.backends.cpu.cascade import Cascade, scoring
 from gpukm.backends.cpu.jobs import READ, Job, Stage, in_place, part, source_of
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
-from gpukm.backends.cpu.scores import pack_centres
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.source import NO_ROWS, Source
 from gpukm.backends.cpu.sums import blank_totals, move_rows, padded, paired_costs, survey_rows
 from gpukm.backends.cpu.threads import share, thread_count
-from gpukm.backends.cpu.vectors import PANEL_BYTES
+from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY
 from gpukm.backends.reference import ReferenceBackend, Screening
 from gpukm.backends.rows import Rows
-from gpukm.divergences.linear_form import Frame, LinearForm, float32_rounding, float64_noise
 
 T = TypeVar("T")
 
 _NO_LABELS = np.empty(0, np.int32)
+_SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
 
 
@@ -33,7 +33,9 @@ class NumbaBackend(ReferenceBackend):
 
     def __init__(self, workspace: int | None = None) -> None:
         self.threads = thread_count()
-        super().__init__(None if workspace is None else workspace // self.threads)
+        # A quarter of the workspace is for the threads' tiles. The rest may hold the 16-bit copy.
+        super().__init__(None if workspace is None else workspace // (4 * self.threads))
+        self._room_for_copy = math.inf if workspace is None else workspace - workspace // 4
 
     def describe(self) -> str:
         return f"Numba kernels on {self.threads} threads, {PANEL_BYTES // 4} float32 rows at a time"
@@ -73,37 +75,24 @@ class NumbaBackend(ReferenceBackend):
         geometry = rows.geometry
         if not (in_place(rows) and (geometry.quadratic or geometry.manhattan)):
             return super().paired(rows, centres, labels, index, out)
-        costs, centres = self._costs_array(rows, index, out), np.array(centres, order="C")
+        costs, flat = self._costs_array(rows, index, out), np.concatenate([centres.ravel(), _SPARE])
 
         def fill(span: slice) -> None:
             source = source_of(rows, span) if index is None else source_of(rows)
             partners, chosen = part(labels, span, _NO_LABELS), part(index, span, NO_ROWS)
-            paired_costs(source, centres, partners, chosen, geometry.manhattan, costs[span])
+            paired_costs(source, flat, partners, chosen, geometry.manhattan, costs[span])
 
         self._map(fill, jobs.spans(len(costs), 2 * READ * (rows.width + 4), self.threads))
         return self._mend_zero_rows(rows, costs, index)
 
     def assign(self, rows: Rows, centres: np.ndarray, halt: Any = None) -> np.ndarray:
-        """Float32 scores decide nearly every row, and float64 scores nearly all of the rest."""
-        frame, stage = rows.frame(centres), rows.geometry.features_by
-        form, labels = frame.form(centres), np.empty(len(rows), np.int32)
-        coarse = _scoring(frame, form, np.float32)
-        fine: list[Any] = []
-
-        def label(job: Job) -> np.ndarray:
-            source, mine = job.read(rows, stage), labels[job.span]
-            undecided = np.empty(len(mine), np.intp)
-            left = assign_rows(source, *coarse, NO_ROWS, mine, undecided)
-            if left:
-                fine[:] = fine or _fine_scoring(frame, form, centres)
-                left = assign_rows(source, *fine, undecided[:left], mine, undecided)
-            return undecided[:left] + job.span.start if left else NO_ROWS
-
-        ties = self._map(label, self._plan(rows, (len(centres) + READ) * (rows.width + 8), stage))
+        plan = self._plan(rows, (len(centres) + READ) * (rows.width + 8), rows.geometry.features_by)
+        cascade = Cascade(rows, centres, plan, self._room_for_copy)
+        ties = self._map(cascade.run, plan)
         if any(map(len, ties)):
             index = np.concatenate(ties)
-            labels[index] = self.settle(rows, centres, index)
-        return labels
+            cascade.labels[index] = self.settle(rows, centres, index)
+        return cascade.labels
 
     def accumulate(
         self,
@@ -138,13 +127,13 @@ class NumbaBackend(ReferenceBackend):
 
     def screen(self, rows: Rows, trials: np.ndarray, closest: np.ndarray) -> Screening:
         frame, stage = rows.frame(trials), rows.geometry.features_by
-        scoring, unit = _scoring(frame, frame.form(trials), np.float32), float(frame.unit)
+        scorer, unit = scoring(frame, frame.form(trials), np.float32), float(frame.unit)
         row_costs, reached = self.row_costs(rows, frame), np.empty(len(rows), np.int32)
 
         def bound(job: Job) -> np.ndarray:
             span = job.span
             per_row = closest[span], row_costs[span], part(rows.weights, span)
-            return screen_rows(job.read(rows, stage), *scoring, unit, per_row, reached[span])
+            return screen_rows(job.read(rows, stage), *scorer, unit, per_row, reached[span])
 
         by_lane = reduce(
             np.add, self._map(bound, self._plan(rows, READ * (rows.width + 16), stage))
@@ -191,22 +180,6 @@ class NumbaBackend(ReferenceBackend):
         size = max(1, jobs.SMALLEST_JOB * k // (4 * READ * rows.values.size))
         self._map(solve, [range(j, min(j + size, k)) for j in range(0, k, size)])
         return medians, np.where(medians == HIGHEST_KEY, LOWEST_KEY, medians)
-
-
-def _scoring(frame: Frame, form: LinearForm, dtype: Any) -> tuple[Any, ...]:
-    """The arguments that tell a kernel how to score: the frame, the centres and the noise."""
-    geometry, noise = frame.geometry, float64_noise(len(frame.shift))
-    rounding = float32_rounding(len(frame.shift)) if dtype is np.float32 else noise
-    axes = frame.shift, frame.row_scale, geometry.zero_reads_as
-    return axes, pack_centres(form, geometry.manhattan, rounding, dtype), noise
-
-
-def _fine_scoring(frame: Frame, form: LinearForm, centres: np.ndarray) -> tuple[Any, ...]:
-    if not frame.geometry.manhattan:
-        return _scoring(frame, form, np.float64)
-    # Unshifted and in float64, the kernel's sum is the direct formula, ties and all.
-    axes = np.zeros_like(frame.shift), np.ones_like(frame.shift), 0.0
-    return axes, pack_centres(form._replace(slopes=centres.copy()), True, 0.0, np.float64), 0.0
 
 
 def _staged_medians(

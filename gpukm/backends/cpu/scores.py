@@ -2,107 +2,69 @@
 
 Rows sit in SIMD lanes and centres are broadcast, so nothing is ever reduced across lanes. With
 AVX-512 the 64 × 6 float32 scores stay in 24 registers, and the loop runs at the rate of `sgemm`.
-
-What comes out is a *lower bound* on each score. With ρ the row's length, the true score lies in
-
-    [bound, bound + 2 (ρ · spread[j] + slack[j])].
+What comes out are lower bounds, as `bounds` defines them.
 """
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
-from gpukm.backends.cpu.source import Panel, Source, inlined, kernel, line_length, prefetch_at
-from gpukm.backends.cpu.vectors import (
-    absolute,
-    fma,
-    load_like,
-    load_one,
-    square_root,
-    where,
-)
+from gpukm.backends.cpu.bounds import SHORTEST, Bounds, pad_bounds, set_bounds
+from gpukm.backends.cpu.source import Panel, Source, inlined, line_length, prefetch_at, summing
+from gpukm.backends.cpu.vectors import absolute, fma, load_like, load_one
 from gpukm.divergences.linear_form import LinearForm
 
 TILE = 6
 
-_SHORTEST = 2.0**-40
-"""Added to every length, so that the error bound dwarfs whatever underflow loses."""
-
 
 class PackedCentres(NamedTuple):
-    """A linear form in the working precision, padded to whole tiles with centres that never win."""
+    """A linear form in the working precision."""
 
     slopes: np.ndarray
     """Negated, and laid out as (tile, column, centre in the tile)."""
-    bases: np.ndarray
-    spreads: np.ndarray
-    slacks: np.ndarray
+    bounds: Bounds
     manhattan: bool
-    longest: float
-    """Products of lengths below this cannot overflow."""
+
+
+def blank_bounds(k: int, dtype: Any) -> Bounds:
+    padded = -(-k // TILE) * TILE
+    return Bounds(np.empty(padded, dtype), np.empty(padded, dtype), np.empty(padded, dtype))
 
 
 def pack_centres(form: LinearForm, manhattan: bool, rounding: float, dtype: Any) -> PackedCentres:
     """Pack `form` in `dtype`, for sums whose relative error is `rounding`."""
-    k, d = form.slopes.shape
-    padded, longest = -(-k // TILE) * TILE, 2.0**40 if dtype == np.float32 else 2.0**400
-    slopes, bounds = np.zeros(padded * d), np.zeros((3, padded))
-    _pack(
-        np.ascontiguousarray(form.slopes), *form[1:], manhattan, rounding, longest, slopes, bounds
-    )
-    bounds = bounds.astype(dtype)
-    return PackedCentres(slopes.astype(dtype), bounds[0], bounds[1], bounds[2], manhattan, longest)
+    bounds = blank_bounds(len(form.slopes), dtype)
+    slopes = np.zeros(len(bounds.bases) * form.slopes.shape[1], dtype)
+    packed = PackedCentres(slopes, bounds, manhattan)
+    _pack(np.ascontiguousarray(form.slopes), form.intercepts, form.noise, rounding, packed)
+    return packed
 
 
-@kernel
+@summing
 def _pack(
     slopes: np.ndarray,
     intercepts: np.ndarray,
     noise: np.ndarray,
-    manhattan: bool,
     rounding: float,
-    longest: float,
-    packed: np.ndarray,
-    bounds: np.ndarray,
+    packed: PackedCentres,
 ) -> None:
-    (k, d), bases, spreads, slacks = slopes.shape, bounds[0], bounds[1], bounds[2]
-    for j in range(k, len(bases)):
-        bases[j] = np.inf
+    k, d = slopes.shape
+    pad_bounds(packed.bounds, k)
     for j in range(k):
-        length = math.sqrt(_squared_length(slopes[j]))
-        if rounding and not (
-            length < longest and abs(intercepts[j]) + noise[j] < longest * longest
-        ):
-            # Too large to score: it seems to win every row, and leaves every row undecided.
-            bases[j], slacks[j] = -np.inf, np.inf
-            continue
+        squares = 0.0
         for column in range(d):
-            packed[np.uintp((j // TILE * d + column) * TILE + j % TILE)] = -slopes[j, column]
-        if manhattan:  # √d times a length bounds the sum of magnitudes.
-            spreads[j] = rounding * math.sqrt(d)
-            slacks[j] = spreads[j] * length if rounding else 0.0
+            squares += slopes[j, column] * slopes[j, column]
+        length = math.sqrt(squares) + SHORTEST
+        if packed.manhattan:  # √d times a length bounds the sum of magnitudes.
+            spread, slack = rounding * math.sqrt(d), rounding * math.sqrt(d) * length
         else:
-            spreads[j] = rounding * (length + _SHORTEST)
-            slacks[j] = rounding * (abs(intercepts[j]) + _SHORTEST * _SHORTEST) + noise[j]
-        bases[j] = intercepts[j] - slacks[j]
-
-
-@njit(fastmath={"reassoc"}, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-def _squared_length(values: np.ndarray) -> float:
-    total = 0.0
-    for value in values:
-        total += value * value
-    return total
-
-
-@inlined
-def row_lengths(squares: Any, centres: PackedCentres) -> Any:
-    """ρ for each row; infinite for one too long to score, which leaves it undecided."""
-    return where(
-        squares < centres.longest * centres.longest, square_root(squares) + _SHORTEST, np.inf
-    )
+            spread = rounding * length
+            slack = rounding * (abs(intercepts[j]) + SHORTEST * SHORTEST) + noise[j]
+        if set_bounds(packed.bounds, j, length, intercepts[j], spread, slack):
+            for column in range(d):
+                at = np.uintp((j // TILE * d + column) * TILE + j % TILE)
+                packed.slopes[at] = -slopes[j, column]
 
 
 @inlined
@@ -113,7 +75,7 @@ def tile_scores(
 
     Meanwhile it prefetches one cache line a column, from the offset `ahead` in `source`.
     """
-    bases, spreads, slopes = centres.bases, centres.spreads, centres.slopes
+    (bases, spreads, _), slopes = centres.bounds, centres.slopes
     s0 = fma(lengths, -load_one(spreads, first), load_one(bases, first))
     s1 = fma(lengths, -load_one(spreads, first + 1), load_one(bases, first + 1))
     s2 = fma(lengths, -load_one(spreads, first + 2), load_one(bases, first + 2))

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends import counter_rng
+from gpukm.backends.cpu.bounds import row_lengths
 from gpukm.backends.cpu.scores import (
     TILE,
     PackedCentres,
     prefetch_offset,
-    row_lengths,
     tile_scores,
 )
 from gpukm.backends.cpu.source import (
@@ -58,12 +58,12 @@ def screen_rows(
     lanes = PANEL_BYTES // 4
     panel = new_panel(source, lanes, np.float32)
     stage, bits = aligned(lanes, np.float64), np.empty(lanes, np.int32)
-    sums = aligned(2 * len(trials.bases) * lanes, np.float64)
+    sums = aligned(2 * len(trials.bounds.bases) * lanes, np.float64)
     sums.fill(0.0)
     for start in range(0, len(closest), lanes):
         live = min(lanes, len(closest) - start)
         choose_rows(panel, start, live, NO_ROWS)
-        length = row_lengths(fill_panel(panel, source, frame), trials)
+        length = row_lengths(fill_panel(panel, source, frame), panel.columns)
         now = _lanes_of(closest, start, live, stage, length) * unit
         base = _lanes_of(row_costs, start, live, stage, length) * unit
         weight = spread(1.0, now)
@@ -73,12 +73,12 @@ def screen_rows(
         slop = convert((now + absolute(base)) * noise, length) + length * length * noise
         slop = fma(absolute(room), _FLOAT32_SLOP, slop)
         mask = spread(np.int32(0), length)
-        for first in range(0, len(trials.bases), TILE):
+        for first in range(0, len(trials.bounds.bases), TILE):
             ahead = prefetch_offset(panel, source, first // TILE)
             scores = tile_scores(panel, length, trials, first, source, ahead)
             for position in range(TILE):
                 j, gain = first + position, room - scores[position]
-                error = fma(length, trials.spreads[j], trials.slacks[j])
+                error = fma(length, trials.bounds.spreads[j], trials.bounds.slacks[j])
                 least = _clamp(convert(gain - slop - (error + error), now), now, 0.0)
                 most = _clamp(convert(gain + slop, now), now, now)
                 mask = where(most > 0.0, mask | (1 << j), mask)

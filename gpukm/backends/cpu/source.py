@@ -22,6 +22,8 @@ from gpukm.backends.cpu.vectors import (
 
 kernel = njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
 """For functions that Python calls."""
+summing = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"})
+"""For those whose sums feed only error bounds, and so may be reordered to vectorise."""
 
 # Wrappers for calls from Python would take as long to compile as these functions themselves.
 _UNWRAPPED = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}

@@ -12,7 +12,6 @@ from gpukm.backends.cpu.source import (
     line_length,
     prefetch_at,
     read_block,
-    read_value,
     row_scale,
 )
 from gpukm.backends.cpu.vectors import (
@@ -22,11 +21,12 @@ from gpukm.backends.cpu.vectors import (
     convert,
     failing_lanes,
     load_block,
-    load_one,
     load_panel,
     lowest_lane,
     nearest_integer,
+    spread,
     store,
+    transpose_block,
     where,
 )
 
@@ -69,36 +69,38 @@ def paired_costs(
 ) -> None:
     """Squared Euclidean or L1 costs, with the terms added in order, as the reference adds them.
 
-    `labels` and `rows` may be empty, for the first centre and for every row in turn.
+    `centres` is flat, with BLOCK numbers to spare. `labels` and `rows` may be empty,
+    for the first centre and for every row in turn.
     """
-    last = len(costs) - 1
-    for i in range(0, len(costs), 4):  # Four sums at once hide the latency of each.
-        a = _pair(source, labels, rows, i)
-        b = _pair(source, labels, rows, min(i + 1, last))
-        c = _pair(source, labels, rows, min(i + 2, last))
-        e = _pair(source, labels, rows, min(i + 3, last))
-        sum_a = sum_b = sum_c = sum_e = 0.0
-        for column in range(source.width):
-            sum_a += _term(source, centres, a, column, manhattan)
-            sum_b += _term(source, centres, b, column, manhattan)
-            sum_c += _term(source, centres, c, column, manhattan)
-            sum_e += _term(source, centres, e, column, manhattan)
-        factor = 1.0 if manhattan else 0.5
-        costs[i], costs[min(i + 1, last)] = factor * sum_a, factor * sum_b
-        costs[min(i + 2, last)], costs[min(i + 3, last)] = factor * sum_c, factor * sum_e
-
-
-@inlined
-def _pair(source: Source, labels: np.ndarray, rows: np.ndarray, i: int) -> tuple[int, float, int]:
-    row = rows[i] if len(rows) else i
-    return row, row_scale(source, row), (labels[i] if len(labels) else 0) * source.width
-
-
-@inlined
-def _term(source: Source, centres: np.ndarray, pair: Any, column: int, manhattan: bool) -> Any:
-    row, scale, centre = pair
-    difference = read_value(source, row, column) * scale - load_one(centres, centre + column)
-    return abs(difference) if manhattan else difference * difference
+    terms, turned = aligned(BLOCK * BLOCK, np.float64), aligned(BLOCK * BLOCK, np.float64)
+    starts = np.empty(BLOCK, np.intp)
+    for lane in range(BLOCK):
+        starts[lane] = lane * BLOCK
+    for first in range(0, len(costs), BLOCK):
+        live = min(BLOCK, len(costs) - first)
+        sums = spread(0.0, load_block(terms, 0))
+        for column in range(0, source.width, BLOCK):
+            # A row's terms are worked out side by side, and turned so that each lane adds a row.
+            for lane in range(BLOCK):
+                i = np.uintp(first + min(lane, live - 1))
+                row, centre = rows[i] if len(rows) else np.intp(i), labels[i] if len(labels) else 0
+                upcoming = (
+                    rows[min(np.intp(i) + BLOCK, len(rows) - 1)] if len(rows) else row + BLOCK
+                )
+                prefetch_at(source, upcoming * source.row_step + column)
+                x = read_block(source, row, column, row_scale(source, row))
+                difference = x - load_block(centres, centre * source.width + column)
+                store(
+                    terms,
+                    lane * BLOCK,
+                    absolute(difference) if manhattan else difference * difference,
+                )
+            transpose_block(terms, starts, 0, 0, turned, 0, BLOCK)
+            for offset in range(min(BLOCK, source.width - column)):
+                sums = sums + load_block(turned, offset * BLOCK)
+        store(turned, 0, sums * (1.0 if manhattan else 0.5))
+        for lane in range(live):
+            costs[np.uintp(first + lane)] = turned[lane]
 
 
 @kernel

@@ -21,6 +21,10 @@ _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 PANEL_BYTES = 256 if "+avx512f" in _FEATURES else 64 if {"+avx", "+neon"} & {*_FEATURES} else 32
 """The size of a panel vector. Six of them, and one more, nearly fill the target's registers."""
 
+# The register's bytes, and LLVM's name for x86's multiplication of 16-bit pairs.
+_PAIR_PRODUCT = (64, "avx512.pmaddw.d.512") if "+avx512bw" in _FEATURES else (32, "avx2.pmadd.wd")
+HAS_PAIR_PRODUCTS = "+avx2" in _FEATURES
+
 BLOCK = min(8, PANEL_BYTES // 8)
 """The lanes of a short vector, and the side of a block that is transposed in registers."""
 
@@ -102,6 +106,8 @@ def _define_operator(symbol: Any, on_floats: Any, on_integers: Any, result: Any 
 _define_operator(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
 _define_operator(operator.sub, ir.IRBuilder.fsub, ir.IRBuilder.sub)
 _define_operator(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv, None)
+_define_operator(operator.and_, None, ir.IRBuilder.and_)
 _define_operator(operator.or_, None, ir.IRBuilder.or_)
 for _symbol, _name in ((operator.lt, "<"), (operator.gt, ">"), (operator.eq, "==")):
     _define_operator(
@@ -116,6 +122,32 @@ for _symbol, _name in ((operator.lt, "<"), (operator.gt, ">"), (operator.eq, "==
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, in one instruction where the target has it."""
     return _lanewise(lambda builder, *operands: _call(builder, "fmuladd", *operands), a, b, c)
+
+
+@intrinsic
+def add_pair_products(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + a₀b₀ + a₁b₁, where each int32 lane of a and b holds two int16 values.
+
+    With VNNI this is one instruction. It needs HAS_PAIR_PRODUCTS.
+    """
+    lanes = _PAIR_PRODUCT[0] // 4
+    halves, words = ir.VectorType(ir.IntType(16), 2 * lanes), ir.VectorType(ir.IntType(32), lanes)
+
+    def emit(builder: Any, *operands: Any) -> Any:
+        signature, name = ir.FunctionType(words, [halves, halves]), f"llvm.x86.{_PAIR_PRODUCT[1]}"
+        multiply = cgutils.get_or_insert_function(builder.module, signature, name)
+        sums = []
+        for first in range(0, total.lanes, lanes):  # LLVM does not cut up a target's intrinsics.
+            register = _indices(range(first, first + lanes))
+            before, *factors = (builder.shuffle_vector(v, v, register) for v in operands)
+            products = builder.call(multiply, [builder.bitcast(v, halves) for v in factors])
+            sums.append(builder.add(before, products))
+        while len(sums) > 1:
+            both = _indices(range(2 * sums[0].type.count))
+            sums = [builder.shuffle_vector(*sums[i : i + 2], both) for i in range(0, len(sums), 2)]
+        return sums[0]
+
+    return _lanewise(emit, total, a, b)
 
 
 @intrinsic
@@ -175,10 +207,12 @@ def spread(_: Any, value: Any, like: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, like: Any) -> Any:
-    """A float vector in the element type of `like`: an array, a vector or a NumPy type."""
+    """A vector in the element type of `like`: an array, a vector or a NumPy type."""
     result = Vector(like.dtype, vector.lanes)
     if isinstance(result.dtype, types.Integer):
         instruction = "fptosi"
+    elif isinstance(vector.dtype, types.Integer):
+        instruction = "sitofp"
     else:
         instruction = "fpext" if result.dtype.bitwidth > vector.dtype.bitwidth else "fptrunc"
     return result(vector, like), lambda context, builder, _, values: getattr(builder, instruction)(
