@@ -70,18 +70,27 @@ def numba(monkeypatch):
 
 
 @pytest.fixture
+def int16(numba, monkeypatch):
+    """Puts the 16-bit stage before the others, however small the job or poor its results."""
+    cascade = importlib.import_module("gpukm.backends.cpu.cascade")
+    monkeypatch.setattr(cascade, "_FEWEST_INT16_PRODUCTS", 0)
+    monkeypatch.setattr(cascade, "_CENTRES_TO_REPAY_ROUNDING", 0)
+    monkeypatch.setattr(cascade, "_MOST_UNDECIDED", 1)
+
+
+@pytest.fixture
 def nvrtc():
     """Skips a test that compiles for a real GPU where the compiler is missing."""
     if not _has_nvrtc():
         pytest.skip("NVRTC is not installed")
 
 
-@pytest.fixture(params=["numpy", "cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(params=["numpy", "cpu", "int16", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     """The `device` parameter of each back end in turn."""
     if request.param != "numpy":
-        request.getfixturevalue({"cpu": "numba", "cuda": "cuda"}[request.param])
-    return request.param
+        request.getfixturevalue("numba" if request.param == "cpu" else request.param)
+    return "cpu" if request.param == "int16" else request.param
 
 
 @pytest.fixture

@@ -24,6 +24,8 @@ from gpukm.models.parameters import draw_seed
 from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel
 
+_SHORTEST_CENTRE = 1e-30
+
 
 @dataclass(eq=False)
 class KMeansModel:
@@ -124,7 +126,10 @@ def _start(problem: Problem, settings: SimpleNamespace) -> Start:
         )
     geometry = problem.geometry
     geometry.divergence.domain.check(settings.init, "init", f"divergence {geometry.name!r}")
-    centres = geometry.divergence.grad(settings.init) if geometry.spherical else settings.init
+    centres = settings.init
+    if geometry.spherical:  # Only the direction counts, and a very short row would lose it.
+        short = abs(centres).max(axis=1, keepdims=True) < _SHORTEST_CENTRE
+        centres = np.where(short, geometry.divergence.grad(centres), centres)
     centres = centres.astype(problem.dtype)
     if not np.isfinite(centres).all():
         raise ValueError("init has values too large for float32, in which X is. Rescale init.")

@@ -26,7 +26,8 @@ def seeds(X, k, method, weights=None, name="squared_euclidean", times=1, backend
     dataset = LocalDataset(blocks_of(backend or ReferenceBackend(), X, weights))
     with np.errstate(all="ignore"):
         problem = Problem.from_input(dataset, Geometry(name))
-        return [to_host(seed(problem, k, method, 2, derive(i), lambda: 0)) for i in range(times)]
+        found = [seed(problem, k, method, 2, derive(i), lambda: 0) for i in range(times)]
+        return [to_host(each.centres) for each in found]
 
 
 def assert_drawn_from(draws, chances):

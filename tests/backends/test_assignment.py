@@ -180,8 +180,8 @@ def test_paired_defaults_to_every_row_and_the_first_centre(backend):
     np.testing.assert_array_equal(to_host(found), scene.costs[:, 0])
 
 
-def test_nearest_takes_a_choice_of_rows(backend):
+def test_settle_takes_a_choice_of_rows(backend):
     scene = Scene(backend, "kl", "mean", *samples.awkward("plain", "kl", "float64"))
     index = np.array([69, 3, 3, 0])
-    labels, _ = backend.nearest(scene.rows, scene.centres, 2, backend.xp.asarray(index))
-    np.testing.assert_array_equal(to_host(labels), scene.costs[index].argsort()[:, :2])
+    labels = backend.settle(scene.rows, scene.centres, backend.xp.asarray(index))
+    np.testing.assert_array_equal(to_host(labels), scene.costs[index].argmin(axis=1))

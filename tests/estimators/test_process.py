@@ -118,7 +118,7 @@ def test_the_kernels_give_the_same_bits_with_narrower_vectors():
 
         selection._work_left_to_numpy = -1
         for name in ("squared_euclidean", "kl", "l1"):
-            X, _ = samples.awkward("exact_ties", name, "float32", n=500, d=21)
+            X, _ = samples.awkward("exact_ties", name, "float32", n=3000, d=21)
             model = fits.fit(X, 19, "cpu", divergence=name, max_iter=4)
             bits = model.labels_.tobytes() + model.cluster_centers_.tobytes()
             print(model.summary_.backend, model.cost_, hashlib.sha256(bits).hexdigest())

@@ -52,6 +52,8 @@ class Cascade:
                 "int16", (self.frame, plan[0].span.stop), lambda: _Int16Copy({})
             )
             self._copy.passes += 1
+            if not self._copy.useful:
+                self._copy.jobs.clear()
             # A single pass, as in `predict`, should not pay for memory that it uses only once.
             fits = int16.copy_bytes(len(rows), rows.width) <= room_for_copy
             self._keeps_copy = fits and self._copy.passes > 1

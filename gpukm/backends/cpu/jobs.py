@@ -11,7 +11,7 @@ from gpukm.backends.rows import Rows
 Stage = Callable[[np.ndarray], np.ndarray]
 
 READ = 32
-"""Work is counted in the vector kernel's multiply-adds. Reading one number takes about this many."""
+"""Work is counted in the vector kernel's multiply-adds. Reading a number takes about this many."""
 
 SMALLEST_JOB, LARGEST_JOB = 2**24, 2**29
 _JOBS_A_THREAD = 6

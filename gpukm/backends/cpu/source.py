@@ -151,7 +151,7 @@ def new_panel(source: Source, lanes: int, dtype: Any) -> Panel:
 
 @inlined
 def choose_rows(panel: Panel, start: int, live: int, listed: np.ndarray) -> None:
-    """Number `live` rows from `start`, or from that place in a list. Spare lanes repeat the last."""
+    """Take `live` rows from `start`, or from there in a list. Spare lanes repeat the last."""
     numbers = load_like(_LANE_NUMBERS, 0, load_panel(panel.columns, 0))
     store(panel.rows, 0, where(numbers < live, numbers, live - 1) + start)
     if len(listed):

@@ -85,7 +85,7 @@ def paired_costs(
                 i = np.uintp(first + min(lane, live - 1))
                 row, centre = rows[i] if len(rows) else np.intp(i), labels[i] if len(labels) else 0
                 upcoming = (
-                    rows[min(np.intp(i) + BLOCK, len(rows) - 1)] if len(rows) else row + BLOCK
+                    rows[min(first + lane + BLOCK, len(rows) - 1)] if len(rows) else row + BLOCK
                 )
                 prefetch_at(source, upcoming * source.row_step + column)
                 x = read_block(source, row, column, row_scale(source, row))
