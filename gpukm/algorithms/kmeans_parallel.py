@@ -18,6 +18,9 @@ from gpukm.backends.counter_rng import derive
 from gpukm.backends.fixed_point import Extent, FixedPoint
 
 _MOST_ROUNDS = 16
+_TRIES = 24
+"""Trials for each seed among the candidates. They are few, so more than usual cost little."""
+
 _ON_CANDIDATES = LloydRules(max_iter=10, tol=0.0)
 
 
@@ -55,5 +58,5 @@ def kmeans_parallel(
     number_format = FixedPoint.covering(blank, problem.weights, dataset.size, 8, xp)
     weights = number_format.sums(dataset.run(weigh_seeds, seeds, number_format))[:, -1]
     local = problem.of_points(candidates, xp.ascontiguousarray(weights))
-    start = local.stored(kmeans_plus_plus(local, k, key, as_seeds, on_seed))
+    start = local.stored(kmeans_plus_plus(local, k, key, as_seeds, on_seed, _TRIES))
     return as_seeds(geometry.points(lloyd(local, start, _ON_CANDIDATES, key).centres)), made

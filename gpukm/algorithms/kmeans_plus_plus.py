@@ -29,7 +29,8 @@ def kmeans_plus_plus(
     k: int,
     key: int,
     as_seeds: Callable[[Array], Array],
-    on_seed: Callable[[], object] = lambda: None,
+    on_seed: Callable[[], object],
+    tries: int | None = None,
 ) -> Array:
     """k seeds, as points. `as_seeds` turns drawn rows into seeds."""
     dataset, geometry = problem.dataset, problem.geometry
@@ -37,7 +38,7 @@ def kmeans_plus_plus(
     # Every place starts as the first seed. Any still so at the end are empty clusters.
     points[:] = as_seeds(dataset.run(sample_rows, geometry, derive(key, 0), 1).points)
     on_seed()
-    number, winner, tries = dataset.fresh_number(), None, 2 + int(math.log(k))
+    number, winner, tries = dataset.fresh_number(), None, tries or 2 + int(math.log(k))
     for count in range(1, k):
         seeds, round_key = Seeds(geometry, points[:count], number, winner), derive(key, count)
         pick = dataset.run(draw_by_cost, seeds, round_key, tries)

@@ -30,7 +30,7 @@ _FEWEST_TILE_ROWS = 8
 _SHORT = 2.0**-450
 _NO_SIZE = 2.0**-1022
 """A row smaller than this has no finite reciprocal, and counts as zero."""
-_PAIRWISE_PRECISION = 2.0**-30
+PAIRWISE_PRECISION = 2.0**-30
 
 
 class Screening(NamedTuple):
@@ -149,7 +149,7 @@ class ReferenceBackend:
         """`assign` in float64 throughout, for the rows in `index` or for all."""
         xp, k = self.xp, len(centres)
         labels = xp.empty(len(rows if index is None else index), dtype="int32")
-        possible_for = self._shortlist(rows, centres, 1)
+        possible_for = self._shortlist(rows, centres)
         counters = xp.ones((2, k))
         counters[1] = xp.arange(k)
         for span in self.spans(len(labels), max(rows.width, k)):
@@ -157,22 +157,11 @@ class ReferenceBackend:
             counts, labels[span] = counters @ possible.astype("float64")
             if len(tied := xp.flatnonzero(counts > 1)):
                 chosen = tied + span.start if index is None else index[span][tied]
-                labels[span][tied] = self._rank(rows, centres, chosen, possible[:, tied], 1)[0][
-                    :, 0
-                ]
+                labels[span][tied] = self._rank(rows, centres, chosen, possible.T[tied], 1)[0][:, 0]
         return labels
 
-    def nearest(self, rows: Rows, centres: Array, m: int) -> tuple[Array, Array]:
-        """The `m` nearest centres of each row in order, and their costs."""
-        xp, possible_for = self.xp, self._shortlist(rows, centres, m)
-        labels, costs = xp.empty((len(rows), m), dtype="int32"), xp.empty((len(rows), m))
-        for span in self.spans(len(rows), max(rows.width, len(centres))):
-            index = xp.arange(span.start, span.stop)
-            labels[span], costs[span] = self._rank(rows, centres, index, possible_for(span), m)
-        return labels, costs
-
-    def _shortlist(self, rows: Rows, centres: Array, m: int) -> Callable[[slice | Array], Array]:
-        """A function from rows to a mask of the centres that could be among their `m` nearest."""
+    def _shortlist(self, rows: Rows, centres: Array) -> Callable[[slice | Array], Array]:
+        """A function from rows to a mask of the centres that could be nearest, a row for each."""
         scorer = None if rows.geometry.manhattan else Scorer(rows, centres, self.tile)
 
         def possible(index: slice | Array) -> Array:
@@ -181,20 +170,36 @@ class ReferenceBackend:
             else:
                 scores, lengths = scorer(index)
                 errors = scorer.largest_errors(lengths)
-            last = scores.min(axis=0) if m == 1 else self.xp.sort(scores, axis=0)[m - 1]
-            return ~(scores > last + 2 * errors)  # NaN, from an overflow, rules nothing out.
+            return ~(scores > scores.min(axis=0) + 2 * errors)  # NaN rules nothing out.
 
         return possible
+
+    def nearest(self, rows: Rows, centres: Array, m: int) -> tuple[Array, Array]:
+        """The `m` nearest centres of each row in order, and their costs."""
+        xp = self.xp
+        labels, costs = xp.empty((len(rows), m), dtype="int32"), xp.empty((len(rows), m))
+
+        def fill(span: slice, tile: Array) -> None:
+            possible = tile <= xp.sort(tile, axis=1)[:, m - 1 : m] * (1 + 4 * PAIRWISE_PRECISION)
+            index = xp.arange(span.start, span.stop)
+            labels[span], costs[span] = self._rank(rows, centres, index, possible, m)
+
+        self._each_cost_tile(rows, centres, fill)
+        return labels, costs
 
     def _rank(
         self, rows: Rows, centres: Array, index: Array, possible: Array, m: int
     ) -> tuple[Array, Array]:
         """The best `m` of each row's possible centres, by their direct costs."""
         xp = self.xp
-        row, centre = xp.nonzero(possible.T)
+        row, centre = xp.nonzero(possible)
         costs = self.paired(rows, centres, centre.astype("int32"), index[row])
-        order = xp.lexsort(xp.stack([costs, row.astype("float64")]))
-        best = order[xp.searchsorted(row, xp.arange(len(index)))[:, None] + xp.arange(m)]
+        if len(row) == m * len(index):  # No row has a spare candidate, as is usual.
+            best = xp.argsort(costs.reshape(-1, m), axis=1, kind="stable")
+            best += m * xp.arange(len(index))[:, None]
+        else:
+            order = xp.lexsort(xp.stack([costs, row.astype("float64")]))
+            best = order[xp.searchsorted(row, xp.arange(len(index)))[:, None] + xp.arange(m)]
         return centre[best], costs[best]
 
     def _all_pairs(self, rows: Rows, centres: Array, index: slice | Array) -> Array:
@@ -205,33 +210,56 @@ class ReferenceBackend:
         labels = xp.tile(xp.arange(k, dtype="int32"), len(index))
         return self.paired(rows, centres, labels, xp.repeat(index, k)).reshape(-1, k).T
 
-    def _cost_tiles(self, rows: Rows, centres: Array) -> Iterator[tuple[slice, Array, Array]]:
-        """Tiles of nearly exact costs, with a row for each centre, and bounds on their errors."""
-        scorer = None if rows.geometry.manhattan else Scorer(rows, centres, self.tile)
-        for span in self.spans(len(rows), max(rows.width, len(centres))):
-            if scorer is None:
-                yield span, self._all_pairs(rows, centres, span), 0.0
-                continue
-            (scores, lengths), unit = scorer(span), scorer.frame.unit
-            base = self.row_costs(rows, scorer.frame)[span]
-            yield (
-                span,
-                base + scores / unit,
-                scorer.errors(lengths) / unit + scorer.noise * abs(base),
-            )
+    def _bounded_costs(self, rows: Rows, centres: Array) -> Callable[[slice], tuple[Array, Array]]:
+        """A function from rows to their costs and those costs' errors, a row for each centre."""
+        if rows.geometry.manhattan:
+            return lambda span: (self._all_pairs(rows, centres, span), 0.0)
+        scorer = Scorer(rows, centres, self.tile)
+        row_costs, unit = self.row_costs(rows, scorer.frame), scorer.frame.unit
+
+        def costs(span: slice) -> tuple[Array, Array]:
+            (scores, lengths), base = scorer(span), row_costs[span]
+            return base + scores / unit, scorer.errors(lengths) / unit + scorer.noise * abs(base)
+
+        return costs
+
+    def _estimator(self, rows: Rows, centres: Array) -> Callable[[slice], Array]:
+        """A function from rows to their costs, with NaN where they could be imprecise."""
+        bounded = self._bounded_costs(rows, centres)
+
+        def estimate(span: slice) -> Array:
+            costs, errors = bounded(span)
+            return self.xp.where(PAIRWISE_PRECISION * costs >= errors, costs, np.nan).T
+
+        return estimate
+
+    def _each_cost_tile(
+        self, rows: Rows, centres: Array, use: Callable[[slice, Array], None]
+    ) -> None:
+        """Call `use` with each span of rows and its costs, correct to nine digits or better."""
+        xp, estimate = self.xp, self._estimator(rows, centres)
+
+        def work(span: slice) -> None:
+            costs = estimate(span)
+            doubtful = ~xp.isfinite(costs)
+            if rows.geometry.spherical and rows.scales is not None:
+                doubtful |= rows.scales[span, None] == 0
+            if len(cells := xp.flatnonzero(doubtful)):
+                row, centre = cells // len(centres), (cells % len(centres)).astype("int32")
+                costs[row, centre] = self.paired(rows, centres, centre, row + span.start)
+            use(span, costs)
+
+        # With very many centres, a tile still needs enough rows to repay reading them all.
+        self.map_tiles(work, len(rows), max(rows.width, min(len(centres), self.tile // 32)))
 
     def pairwise(self, rows: Rows, centres: Array, dtype: str, as_distances: bool) -> Array:
-        """Every row's cost under every centre, or its distance, to nine digits or better."""
+        """Every row's cost under every centre, or its distance."""
         matrix = self.xp.empty((len(rows), len(centres)), dtype=dtype)
-        for span, costs, errors in self._cost_tiles(rows, centres):
-            doubtful = ~(_PAIRWISE_PRECISION * costs >= errors)
-            if rows.geometry.spherical and rows.scales is not None:
-                doubtful |= rows.scales[span] == 0
-            centre, row = self.xp.nonzero(doubtful)
-            costs[centre, row] = self.paired(
-                rows, centres, centre.astype("int32"), row + span.start
-            )
-            matrix[span] = (rows.geometry.distance(costs) if as_distances else costs).T
+
+        def fill(span: slice, costs: Array) -> None:
+            matrix[span] = rows.geometry.distance(costs) if as_distances else costs
+
+        self._each_cost_tile(rows, centres, fill)
         return matrix
 
     def accumulate(
@@ -265,7 +293,9 @@ class ReferenceBackend:
         least, most = xp.zeros(len(trials)), xp.zeros(len(trials))
         reached = xp.empty(len(rows), dtype="int32")
         bits = (1 << xp.arange(len(trials)))[:, None]
-        for span, costs, errors in self._cost_tiles(rows, trials):
+        bounded = self._bounded_costs(rows, trials)
+        for span in self.spans(len(rows), max(rows.width, len(trials))):
+            costs, errors = bounded(span)
             now, lower, upper = closest[span], costs - errors, costs + errors
             largest = xp.maximum(now - xp.where(lower > 0, lower, 0.0), 0.0)
             weights = 1.0 if rows.weights is None else rows.weights[span]

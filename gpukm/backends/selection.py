@@ -18,9 +18,9 @@ BYTES_A_ROW = 64
 _BYTES_A_CENTRE_ENTRY = 256
 _SMALLEST_WORKSPACE = 2**20
 _AMPLE_WORKSPACE = 2**28
-_WORTH_A_GPU = 2**20
+_WORTH_A_GPU = 2**24
 _WORTH_COMPILING = 2**25
-"""Scores, weighed by their length, that take NumPy about as long as loading Numba does."""
+"""In units of `Job.work`: about as long as loading Numba and its cached kernels takes."""
 
 _work_left_to_numpy = _WORTH_COMPILING
 
@@ -36,12 +36,14 @@ class Job:
     itemsize: int
     card: int | None = None
     """The GPU that already holds the rows, if one does."""
+    linear: bool = True
+    """Whether scores are a matrix product. Those of L1 are not, and cost NumPy far more."""
 
     @property
     def work(self) -> int:
         """Roughly, the time that NumPy would take, in units of 20 ns."""
-        scores = self.rows * (self.clusters * (self.width + 256) + 128 * self.width)
-        return scores * self.passes // 1024
+        a_score = self.width + 256 if self.linear else 256 * self.width
+        return self.rows * (self.clusters * a_score + 128 * self.width) * self.passes // 1024
 
     @property
     def state_bytes(self) -> int:

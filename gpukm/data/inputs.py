@@ -52,7 +52,7 @@ def _as_cupy(X: Any) -> Array:
 
 @contextmanager
 def open_dataset(
-    X: Array, weights: Any, placement: Placement, clusters: int, passes: int = 1
+    X: Array, weights: Any, placement: Placement, clusters: int, passes: int, linear: bool
 ) -> Iterator[LocalDataset]:
     """The matrix X as a Dataset, on the device that suits `passes` passes over `clusters` centres.
 
@@ -60,7 +60,7 @@ def open_dataset(
     that empty clusters and massless rows cause by design.
     """
     card = X.device.id if on_device(X) else None
-    job = selection.Job(len(X), X.shape[1], clusters, passes, X.dtype.itemsize, card)
+    job = selection.Job(len(X), X.shape[1], clusters, passes, X.dtype.itemsize, card, linear)
     backend = selection.select(placement.device, job, placement.memory_limit)
     with backend.activate(), np.errstate(all="ignore"):
         xp = backend.xp

@@ -66,8 +66,8 @@ class GeneralizedKMeans(
         matrix = checked_matrix(self, X, fitting=True)
         placement = Placement(settings.device, settings.memory_limit)
         passes = min(settings.max_iter, _TYPICAL_PASSES) * settings.n_init
-        k = min(settings.n_clusters, len(matrix))
-        with open_dataset(matrix, sample_weight, placement, k, passes) as dataset:
+        k, linear = min(settings.n_clusters, len(matrix)), settings.divergence[0] != "l1"
+        with open_dataset(matrix, sample_weight, placement, k, passes, linear) as dataset:
             model = KMeansModel.fit(dataset, settings)
             model.centres = beside(matrix, model.centres)
             labels = beside(matrix, dataset.column("labels"))
@@ -183,7 +183,8 @@ class GeneralizedKMeans(
         """New rows as a Dataset, and a function that brings one of its columns to the user."""
         k, settings = self.n_clusters_, checked(self, "device", "memory_limit")
         matrix = checked_matrix(self, X, fitting=False)
-        with open_dataset(matrix, weights, Placement(**vars(settings)), k) as dataset:
+        placement, linear = Placement(**vars(settings)), not self._model.geometry.manhattan
+        with open_dataset(matrix, weights, placement, k, 1, linear) as dataset:
             yield dataset, lambda name: beside(matrix, dataset.column(name))
 
     @property

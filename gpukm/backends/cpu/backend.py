@@ -8,17 +8,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpukm.backends.cpu import jobs
-from gpukm.backends.cpu.cascade import Cascade, scoring
+from gpukm.backends.cpu.cascade import Cascade, fine_scoring, scoring
 from gpukm.backends.cpu.jobs import READ, Job, Stage, in_place, part, source_of
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
+from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.source import NO_ROWS, Source
 from gpukm.backends.cpu.sums import blank_totals, move_rows, padded, paired_costs, survey_rows
 from gpukm.backends.cpu.threads import share, thread_count
 from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
 from gpukm.backends.fixed_point import Extent, FixedPoint
-from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY
-from gpukm.backends.reference import ReferenceBackend, Screening
+from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, to_keys
+from gpukm.backends.reference import PAIRWISE_PRECISION, ReferenceBackend, Screening
 from gpukm.backends.rows import Rows
 
 T = TypeVar("T")
@@ -94,6 +95,22 @@ class NumbaBackend(ReferenceBackend):
             cascade.labels[index] = self.settle(rows, centres, index)
         return cascade.labels
 
+    def _estimator(self, rows: Rows, centres: np.ndarray) -> Callable[[slice], np.ndarray]:
+        frame, stage = rows.frame(centres), rows.geometry.features_by
+        scorer, row_costs = (
+            fine_scoring(frame, frame.form(centres), centres),
+            self.row_costs(rows, frame),
+        )
+        unit = 1.0 if rows.geometry.manhattan else float(frame.unit)
+
+        def estimate(span: slice) -> np.ndarray:
+            costs = np.empty((span.stop - span.start, len(centres)))
+            source = jobs.job(rows, span, stage).read(rows, stage)
+            pairwise_costs(source, *scorer, unit, PAIRWISE_PRECISION, row_costs[span], costs)
+            return costs
+
+        return estimate
+
     def accumulate(
         self,
         rows: Rows,
@@ -162,7 +179,7 @@ class NumbaBackend(ReferenceBackend):
         ballots = np.rint(votes, out=votes).astype(np.int64)
         del votes
         members, starts = group_by_cluster(labels, ballots, k)
-        source, medians = source_of(rows), np.full((2, k, rows.width), HIGHEST_KEY)
+        source, medians = source_of(rows), np.zeros((2, k, rows.width))
         # The columns that all threads hold at once stay within half of the input's size.
         budget = rows.values.nbytes // (2 * 8 * self.threads)
 
@@ -179,7 +196,8 @@ class NumbaBackend(ReferenceBackend):
 
         size = max(1, jobs.SMALLEST_JOB * k // (4 * READ * rows.values.size))
         self._map(solve, [range(j, min(j + size, k)) for j in range(0, k, size)])
-        return medians, np.where(medians == HIGHEST_KEY, LOWEST_KEY, medians)
+        keys, present = to_keys(medians), np.diff(starts)[:, None] > 0
+        return np.where(present, keys, HIGHEST_KEY), np.where(present, keys, LOWEST_KEY)
 
 
 def _staged_medians(

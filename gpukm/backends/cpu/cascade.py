@@ -109,12 +109,15 @@ class Cascade:
 
     @cached_property
     def _fine(self) -> tuple[Any, ...]:
-        if not self.rows.geometry.manhattan:
-            return scoring(self.frame, self.form, np.float64)
-        # Unshifted and in float64, the kernel's sum is the direct formula, ties and all.
-        axes = np.zeros(self.rows.width), np.ones(self.rows.width), 0.0
-        exact = self.form._replace(slopes=self.centres.copy())
-        return axes, pack_centres(exact, True, 0.0, np.float64), 0.0
+        return fine_scoring(self.frame, self.form, self.centres)
+
+
+def fine_scoring(frame: Frame, form: LinearForm, centres: np.ndarray) -> tuple[Any, ...]:
+    """`scoring` in float64. Under L1 it is then the direct formula, unscaled, ties and all."""
+    if not frame.geometry.manhattan:
+        return scoring(frame, form, np.float64)
+    axes = np.zeros_like(frame.shift), np.ones_like(frame.shift), 0.0
+    return axes, pack_centres(form._replace(slopes=centres.copy()), True, 0.0, np.float64), 0.0
 
 
 def scoring(frame: Frame, form: LinearForm, dtype: Any) -> tuple[Any, ...]:

@@ -40,6 +40,10 @@ def spans(count: int, work_a_row: int, threads: int, longest: int | None = None)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def job(rows: Rows, span: slice, stage: Stage | None) -> Job:
+    return Job(span, source_of(rows, span) if stage is None and in_place(rows) else None)
+
+
 def plan(rows: Rows, work_a_row: int, stage: Stage | None, threads: int, tile: int) -> list[Job]:
     """Jobs over all rows. Those that stage theirs take no more than a `tile` of numbers."""
     if stage is not None or not in_place(rows):

@@ -21,6 +21,7 @@ from gpukm.backends.cpu.source import (
     helper,
     inlined,
     kernel,
+    lanes_of,
     new_panel,
 )
 from gpukm.backends.cpu.vectors import (
@@ -64,11 +65,11 @@ def screen_rows(
         live = min(lanes, len(closest) - start)
         choose_rows(panel, start, live, NO_ROWS)
         length = row_lengths(fill_panel(panel, source, frame), panel.columns)
-        now = _lanes_of(closest, start, live, stage, length) * unit
-        base = _lanes_of(row_costs, start, live, stage, length) * unit
+        now = lanes_of(closest, start, live, stage, length) * unit
+        base = lanes_of(row_costs, start, live, stage, length) * unit
         weight = spread(1.0, now)
         if len(weights):
-            weight = _lanes_of(weights, start, live, stage, length)
+            weight = lanes_of(weights, start, live, stage, length)
         room = convert(now - base, length)
         slop = convert((now + absolute(base)) * noise, length) + length * length * noise
         slop = fma(absolute(room), _FLOAT32_SLOP, slop)
@@ -88,16 +89,6 @@ def screen_rows(
         for lane in range(live):
             reached[np.uintp(start + lane)] = bits[lane]
     return sums
-
-
-@inlined
-def _lanes_of(values: np.ndarray, start: int, live: int, stage: np.ndarray, like: Any) -> Any:
-    """A panel's worth of `values`, with zeros past the end."""
-    if live == len(stage):
-        return load_like(values, start, like)
-    for lane in range(len(stage)):
-        stage[lane] = values[start + lane] if lane < live else 0.0
-    return load_like(stage, 0, like)
 
 
 @inlined

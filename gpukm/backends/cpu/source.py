@@ -160,6 +160,16 @@ def choose_rows(panel: Panel, start: int, live: int, listed: np.ndarray) -> None
 
 
 @inlined
+def lanes_of(values: np.ndarray, start: int, live: int, stage: np.ndarray, like: Any) -> Any:
+    """A panel's worth of `values`, with zeros past the end."""
+    if live == len(stage):
+        return load_like(values, start, like)
+    for lane in range(len(stage)):
+        stage[lane] = values[start + lane] if lane < live else 0.0
+    return load_like(stage, 0, like)
+
+
+@inlined
 def fill_panel(panel: Panel, source: Source, frame: Any) -> Any:
     """Load the rows numbered in `panel.rows`, in `frame`. Returns their squared lengths."""
     shift, stretch, zero_reads_as = frame

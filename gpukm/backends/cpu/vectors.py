@@ -196,6 +196,29 @@ def lowest_lane(_: Any, bits: Any) -> Any:
     )
 
 
+def _fold(vector: Any, join: Callable[..., Any]) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        value, distance = values[0], vector.lanes
+        while distance := distance // 2:
+            partners = _indices(lane ^ distance for lane in range(vector.lanes))
+            value = join(builder, value, builder.shuffle_vector(value, value, partners))
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return vector.dtype(vector), generate
+
+
+@intrinsic
+def lane_sum(_: Any, integers: Any) -> Any:
+    return _fold(integers, ir.IRBuilder.add)
+
+
+@intrinsic
+def lane_max(_: Any, floats: Any) -> Any:
+    return _fold(
+        floats, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b)
+    )
+
+
 @intrinsic
 def spread(_: Any, value: Any, like: Any) -> Any:
     """The scalar `value` in each of as many lanes as `like` has."""

@@ -1,0 +1,33 @@
+"""The manual's examples run, and its table of parameters is the estimator's."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpukm import GeneralizedKMeans
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    f"{page.name}-{number}": code
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_runs_without_a_warning(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    command = [sys.executable, "-W", "error::UserWarning", "-c", EXAMPLES[name]]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+
+def test_the_manual_lists_every_parameter_with_its_default():
+    table = (ROOT / "docs" / "api.md").read_text().split("## Parameters")[1].split("##")[0]
+    listed = {}
+    for names, defaults in re.findall(r"^\| (`.*?) \| (.*?) \|", table, re.MULTILINE):
+        values = [eval(value.strip("`")) for value in defaults.split(", ")]
+        listed |= dict(zip(re.findall(r"\w+", names), values, strict=True))
+    assert listed == GeneralizedKMeans().get_params()
