@@ -6,6 +6,7 @@ A library is imported inside its function, so that a process holds only the one 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -76,11 +77,11 @@ def _estimator_call(build: Callable[..., Any], task: Task) -> Call:
     return fit
 
 
-def _gpukm(task: Task, divergence: str) -> Call:
+def _gpukm(task: Task, divergence: str, device: str = "cpu") -> Call:
     from gpukm import GeneralizedKMeans
 
     return _estimator_call(
-        lambda **settings: GeneralizedKMeans(divergence=divergence, device="cpu", **settings), task
+        lambda **settings: GeneralizedKMeans(divergence=divergence, device=device, **settings), task
     )
 
 
@@ -139,6 +140,7 @@ def gpukm_under(divergence: str) -> Library:
 
 
 GPUKM = Library("gpukm", "gpukm", _gpukm)
+GPUKM_IN_NUMPY = Library("gpukm (NumPy)", "gpukm", partial(_gpukm, device="numpy"))
 SCIKIT_LEARN = Library("scikit-learn", "sklearn", _scikit_learn, blas_owner="scipy")
 FAISS = Library("FAISS", "faiss", _faiss, blas_owner="faiss")
 SUPERKMEANS = Library(

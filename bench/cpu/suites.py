@@ -10,7 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench.cpu.libraries import FAISS, GPUKM, SCIKIT_LEARN, SUPERKMEANS, Library, Task, gpukm_under
+from bench.cpu.libraries import (
+    FAISS,
+    GPUKM,
+    GPUKM_IN_NUMPY,
+    SCIKIT_LEARN,
+    SUPERKMEANS,
+    Library,
+    Task,
+    gpukm_under,
+)
 from bench.cpu.race import race
 from bench.problems import Shape, overlapping_clusters, starting_centers, unit_interval_clusters
 from bench.results import Comparison, Measurement, slow_down, speed_up
@@ -70,6 +79,8 @@ def lloyd(options: Options) -> Iterator[Case]:
         task = _task("lloyd", overlapping_clusters(shape), shape.k)
         peers = [SCIKIT_LEARN] if shape == _SMALL else _PEERS
         yield _against(peers, str(shape), task, options.repeats, target)
+        if shape == _SMALL:  # What a process gets until its small fits have repaid loading Numba.
+            yield _against(peers, f"{shape} in NumPy", task, options.repeats, None, GPUKM_IN_NUMPY)
 
 
 def default(options: Options) -> Iterator[Case]:
@@ -144,9 +155,14 @@ def _task(operation: str, X: np.ndarray, k: int) -> Task:
 
 
 def _against(
-    peers: Sequence[Library], name: str, task: Task, rounds: int, target: float | None
+    peers: Sequence[Library],
+    name: str,
+    task: Task,
+    rounds: int,
+    target: float | None,
+    us: Library = GPUKM,
 ) -> Case:
-    ours, *theirs = measured = race(task, [GPUKM, *peers], rounds)
+    ours, *theirs = measured = race(task, [us, *peers], rounds)
     return Case(name, measured, [speed_up(name, ours, theirs, target)])
 
 

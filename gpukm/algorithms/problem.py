@@ -106,7 +106,7 @@ class Problem:
     def update_from(self, totals: Array, centres: Array) -> Update:
         """The means of `totals`. A cluster with no weight, or no direction, keeps its centre."""
         xp = self.dataset.xp
-        weights, averages = self.number_format.averages(totals)
+        weights, averages = self.dataset.backend.averages(self.number_format, totals)
         means = xp.where(weights[:, None] > 0, self.geometry.unlift(averages), centres)
         stored = self.stored(means)
         if self.geometry.spherical:

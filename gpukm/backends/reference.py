@@ -287,6 +287,10 @@ class ReferenceBackend:
                         add.at(totals.ravel(), (starts + cells).ravel(), digits)
         return totals
 
+    def averages(self, number_format: FixedPoint, totals: Array) -> tuple[Array, Array]:
+        """Each cluster's weight and mean."""
+        return number_format.averages(totals)
+
     def screen(self, rows: Rows, trials: Array, closest: Array) -> Screening:
         """Bound what each of up to 31 trials would gain on rows whose costs are `closest`."""
         xp = self.xp

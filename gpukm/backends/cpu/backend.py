@@ -14,7 +14,14 @@ from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
 from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.source import NO_ROWS, Source
-from gpukm.backends.cpu.sums import blank_totals, move_rows, padded, paired_costs, survey_rows
+from gpukm.backends.cpu.sums import (
+    blank_totals,
+    cluster_averages,
+    move_rows,
+    padded,
+    paired_costs,
+    survey_rows,
+)
 from gpukm.backends.cpu.threads import share, thread_count
 from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
 from gpukm.backends.fixed_point import Extent, FixedPoint
@@ -141,6 +148,13 @@ class NumbaBackend(ReferenceBackend):
         return reduce(
             np.add, share(move, self._plan(rows, work, geometry.lifts_by), threads), totals
         )
+
+    def averages(
+        self, number_format: FixedPoint, totals: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        weights, means = np.empty(len(totals)), np.empty((len(totals), totals.shape[2] - 1))
+        cluster_averages(totals, number_format.factors, number_format.radix, weights, means)
+        return weights, means
 
     def screen(self, rows: Rows, trials: np.ndarray, closest: np.ndarray) -> Screening:
         frame, stage = rows.frame(trials), rows.geometry.features_by

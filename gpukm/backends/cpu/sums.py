@@ -185,3 +185,23 @@ def _move_row(
             if left >= 0:
                 at = (left * limbs + limb) * pitch + column
                 store(totals, at, load_block(totals, at) - convert(digit, totals))
+
+
+@kernel
+def cluster_averages(
+    totals: np.ndarray, factors: np.ndarray, radix: float, weights: np.ndarray, means: np.ndarray
+) -> None:
+    """`FixedPoint.averages`, operation for operation, in one pass."""
+    (k, limbs, _), d = totals.shape, means.shape[1]
+    for j in range(k):
+        weight = 0.0
+        for limb in range(limbs - 1, -1, -1):
+            weight = weight * (1 / radix) + totals[j, limb, d]
+        weights[j] = weight = weight / factors[d]
+        for column in range(d):
+            means[j, column] = totals[j, limbs - 1, column] / weight
+        for limb in range(limbs - 2, -1, -1):
+            for column in range(d):
+                means[j, column] = means[j, column] * (1 / radix) + totals[j, limb, column] / weight
+        for column in range(d):
+            means[j, column] /= factors[column]
