@@ -88,7 +88,10 @@ class ScanTiles {
             const long long centre = tile * CENTRES + cell % CENTRES;
             const int column = cell / CENTRES;
             const double slope = centre < k ? slopes[centre * rows.width + first + column] : 0.0;
-            shared.slopes[column][cell % CENTRES] = static_cast<Real>(slope);
+            // A centre too large to score has a base of -inf. An infinite slope would make that
+            // NaN, which the minima pass over.
+            const bool fits = fabs(slope) < longest<Real>();
+            shared.slopes[column][cell % CENTRES] = static_cast<Real>(fits ? slope : 0.0);
         }
         if (first == 0 && threadIdx.x < 2 * CENTRES) {
             shared.starts[threadIdx.x] = bounds.starts[2 * tile * CENTRES + threadIdx.x];

@@ -124,3 +124,15 @@ def test_every_size_of_card_gives_the_same_labels(shared_memory, workspace, fast
         np.testing.assert_array_equal(labels.get(), expected)
         assert machine.launches[used]
         assert not machine.launches[unused]
+
+
+@pytest.mark.parametrize("d", [3, 8])
+def test_a_centre_whose_slope_overflows_float32_can_still_win(backend, d):
+    rng = np.random.default_rng(d)
+    levels = 10 ** rng.uniform(-6, 6, (220, 1))
+    both = levels * rng.uniform(0.5, 2, (220, d))
+    values, centres = both[:200], both[200:]  # More centres than a row may have candidates.
+    values[1::10], centres[5] = 1e-45, 2e-45
+    geometry, xp = Geometry("itakura_saito"), backend.xp
+    labels = backend.assign(Rows(xp.asarray(values), None, geometry), xp.asarray(centres)).get()
+    np.testing.assert_array_equal(labels, geometry.cost(values[:, None], centres).argmin(axis=1))
