@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import tempfile
 import time
@@ -16,6 +17,7 @@ from bench.gpu import report, stages
 from bench.gpu.rows import ROWS, Row
 from bench.gpu.stages import Stage
 from bench.results import Measurement
+from gpukm.backends.cuda.compiler import source_directory
 
 PARTS = ("doctor", "tests", "sanitizer", "table")
 
@@ -25,10 +27,17 @@ _CARD = 30
 _DOCTOR = 45
 _CORRECTNESS = 170
 _ROW = 60
+_PYTEST_GRACE = 15  # xdist waits up to 10 s for a busy worker before it prints any failure.
 _REHEARSAL_PATIENCE = 5  # The emulator compiles with g++, and runs on one core.
 
 _SANITIZER_TOOLS = ("memcheck", "racecheck")
 _SANITIZER_WIDTHS = (3, 40, 300)
+
+
+def kernel_names() -> list[str]:
+    """The names of gpukm's own kernels."""
+    sources = "".join(path.read_text() for path in sorted(source_directory().glob("*.cu")))
+    return re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", sources)
 
 
 class Check:
@@ -55,7 +64,7 @@ class Check:
         # These time nothing, so they can share the card.
         commands = self._tests() if "tests" in parts else {}
         commands |= self._sanitizers() if "sanitizer" in parts else {}
-        self._run_together(commands, _CORRECTNESS)
+        self._run_together(commands, _CORRECTNESS, _PYTEST_GRACE)
 
         for number in numbers if "table" in parts else ():
             self._measure(number)
@@ -83,6 +92,9 @@ class Check:
             return {f"the sanitizer's fits, unwatched, d = {d}": scripts[d] for d in scripts}
         # CUDA's bindings probe for functions that a driver may lack, which is no fault.
         options = ["--error-exitcode", "1", "--print-limit", "20", "--report-api-errors", "no"]
+        # Most launches are CuPy's. Watching them takes time, and their reports would hide ours.
+        for name in kernel_names():
+            options += ["--kernel-name", f"kns={name}"]
         return {
             f"{tool}, d = {d}": ["compute-sanitizer", "--tool", tool, *options, *scripts[d]]
             for tool in _SANITIZER_TOOLS
@@ -103,9 +115,11 @@ class Check:
         emulator = ["bench.gpu.emulate"] if self._rehearse else []
         return [sys.executable, "-m", *emulator, *arguments]
 
-    def _run_together(self, commands: dict[str, list[str]], deadline: float) -> None:
+    def _run_together(
+        self, commands: dict[str, list[str]], deadline: float, grace: float = stages.GRACE_SECONDS
+    ) -> None:
         limit = min(deadline * self._patience, self._end - time.monotonic())
-        for stage in stages.run(commands, limit, self._env):
+        for stage in stages.run(commands, limit, self._env, grace):
             self.stages.append(stage)
             click.echo(f"  {stage.name}: {stage.problem or 'passed'}", err=True)
             self.write()

@@ -13,7 +13,7 @@ from shutil import which
 from typing import IO
 
 _ROOT = Path(__file__).resolve().parents[2]
-_GRACE_SECONDS = 3
+GRACE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,15 @@ class Stage:
 
 
 def run(
-    commands: Mapping[str, Sequence[str]], limit: float, env: Mapping[str, str]
+    commands: Mapping[str, Sequence[str]],
+    limit: float,
+    env: Mapping[str, str],
+    grace: float = GRACE_SECONDS,
 ) -> Iterator[Stage]:
     """Run `commands` side by side in the checkout, and yield each one's stage as it ends.
 
     After `limit` seconds they are interrupted, so that pytest prints what it found and Python
-    prints where it was. After a short grace they are killed.
+    prints where it was. After `grace` more seconds they are killed.
     """
     start = time.monotonic()
     with ExitStack() as stack:
@@ -54,7 +57,7 @@ def run(
                     log.seek(0)
                     problem = _problem(process.returncode, limit if late else None)
                     yield Stage(name, problem, seconds, log.read().decode(errors="replace"))
-                elif seconds > limit + _GRACE_SECONDS:
+                elif seconds > limit + grace:
                     _signal(process, signal.SIGKILL)
                 elif seconds > limit and not late:
                     _signal(process, signal.SIGINT)

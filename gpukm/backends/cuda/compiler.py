@@ -18,8 +18,8 @@ from typing import Any
 from gpukm.errors import DeviceError
 
 # Kernels call fma where they want it. Contracting other expressions would make float64 results
-# differ from NumPy's in the last bit.
-_OPTIONS = ("-std=c++17", "--fmad=false", "--ftz=false", "--ptxas-options=-v")
+# differ from NumPy's in the last bit. Line numbers are for compute-sanitizer and the profiler.
+_OPTIONS = ("-std=c++17", "--fmad=false", "--ftz=false", "-lineinfo", "--ptxas-options=-v")
 
 
 class CompileError(DeviceError):

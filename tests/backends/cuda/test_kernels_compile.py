@@ -2,6 +2,7 @@
 
 import pytest
 
+from bench.gpu_check import kernel_names
 from gpukm import divergences
 from gpukm.backends.cuda import compiler
 from gpukm.backends.cuda.kernels import FUNCTORS
@@ -41,3 +42,9 @@ def test_every_built_in_divergence_has_a_functor():
         if base._REGISTER[base.canonical(name)].__module__.startswith("gpukm.")
     }
     assert built_in == set(FUNCTORS)
+
+
+def test_the_sanitizer_is_told_to_watch_every_kernel():
+    sources = "".join((compiler.source_directory() / file).read_text() for file in FILES)
+    names = set(kernel_names()) - {"__launch_bounds__"}
+    assert len(names) == sources.count("__global__")
