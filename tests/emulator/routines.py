@@ -129,6 +129,11 @@ def _cumsum(a, axis=None, dtype=None):
     return result
 
 
+def _nonzero(a):
+    """CuPy gives the columns of one matrix, which a kernel must not take for contiguous."""
+    return tuple(unwrap(wrap(np.argwhere(a))).T)
+
+
 def _always_stable(sort):
     def stable(a, axis=-1, kind=None):
         if kind not in (None, "stable"):
@@ -144,6 +149,7 @@ _UNLIKE_NUMPY = {
     ),
     "argsort": _always_stable(np.argsort),
     "cumsum": _cumsum,
+    "nonzero": _nonzero,
     "sort": _always_stable(np.sort),
 }
 

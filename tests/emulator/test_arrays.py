@@ -130,6 +130,12 @@ def test_waits_and_copies_are_counted(machine, xp):
     assert machine.synchronisations == 2
 
 
+def test_nonzero_gives_strided_columns(xp):
+    found = xp.nonzero(xp.asarray(HOST))
+    np.testing.assert_array_equal([column.get() for column in found], np.nonzero(HOST))
+    assert not any(column.flags.c_contiguous for column in found)
+
+
 def test_memory_runs_out_and_comes_back(machine, xp):
     size = machine.cards[0].memory
     view = xp.empty(size, np.uint8)[:1]
