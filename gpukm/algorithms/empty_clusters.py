@@ -12,8 +12,8 @@ from gpukm.backends.ordering import smallest
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, step
 
-_SPARE_ROWS = 256
-"""Rows fetched beyond those needed, because some will be copies of each other."""
+_SPARE_ROWS, _SPARE_VALUES = 256, 2**14
+"""The most that is fetched beyond the rows needed, because some will be copies of each other."""
 
 
 def reseed(problem: Problem, centres: Centres, update: Update, key: int | None) -> Update:
@@ -24,7 +24,8 @@ def reseed(problem: Problem, centres: Centres, update: Update, key: int | None) 
     """
     xp, geometry = problem.dataset.xp, problem.geometry
     empty = np.flatnonzero(to_host(update.weights) == 0)
-    pick = problem.dataset.run(pick_outsiders, centres, 2 * len(empty) + _SPARE_ROWS, key)
+    spare = min(_SPARE_ROWS, 8 + _SPARE_VALUES // problem.dataset.width)
+    pick = problem.dataset.run(pick_outsiders, centres, 2 * len(empty) + spare, key)
     donors = pick.notes[:, 1].astype("int64")
     alone = problem.stored(geometry.unlift(geometry.lift(pick.points)))
     # The mean of equal rows can miss them by a rounding, which is no reason to move one.

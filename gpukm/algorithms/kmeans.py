@@ -45,7 +45,7 @@ def kmeans(problem: Problem, start: Start, rules: LloydRules, progress: Progress
     """The clustering of least cost; the earliest, if several tie."""
 
     def attempt(number: int) -> Clustering:
-        key, first = derive(start.seed, number), Seeding(start.centres, start.method)
+        key, first = derive(start.seed, number), Seeding(start.centres, start.method, start.rounds)
         if start.centres is None:
             with progress.stage("seeding", start.k, number) as advance:
                 first = seed(problem, start.k, start.method, start.rounds, key, advance)

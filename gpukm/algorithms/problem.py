@@ -17,6 +17,7 @@ from gpukm.divergences.geometry import Geometry
 
 _SMALLEST_DATA = 1e-100
 _SMALLEST_FLOOR = 1e-200
+_MOST_SMOOTHING = 0.1
 
 
 @dataclass
@@ -46,6 +47,11 @@ class Problem:
         weights = survey.check_weights(dataset)
         if weights.high[0] == 0:
             raise ValueError("Every sample_weight is zero. At least one weight must be non-zero.")
+        if weights.high[0] < _SMALLEST_DATA:
+            raise ValueError(
+                f"The largest sample_weight is {weights.high[0]:g}, and sums of such weights "
+                "underflow. Rescale the weights."
+            )
         extent = survey.check_rows(dataset, geometry)
         largest = max(-extent.low.min(), extent.high.max())
         if 0 < largest < _SMALLEST_DATA:
@@ -56,9 +62,7 @@ class Problem:
         if geometry.spherical and dataset.run(survey.extent_of_weights, geometry).high[0] == 0:
             raise ValueError("Every row of X is zero, and spherical clusters by direction.")
         if geometry.divergence.logarithmic:
-            least = extent.tiny.min()
-            floor = geometry.smoothing * (least if np.isfinite(least) else 1.0)
-            geometry = replace(geometry, floor=max(float(floor), _SMALLEST_FLOOR))
+            geometry = replace(geometry, floor=_floor(geometry, float(extent.tiny.min())))
         if geometry.spherical or geometry.averages_gradients:
             extent = dataset.run(survey.extent_of_rows, geometry)
         return cls._measured(dataset, geometry, extent, weights, dataset.dtype)
@@ -130,8 +134,41 @@ class Problem:
         start = self.dataset.xp.ones((1, self.dataset.width), dtype=self.dtype)
         return self.update(self.named(start))
 
+    @property
+    def under_mean_rule(self) -> "Problem":
+        return self._under_mean_rule if self.geometry.averages_gradients else self
+
+    @cached_property
+    def _under_mean_rule(self) -> "Problem":
+        geometry = self.geometry.plain_mean()
+        extent = self.dataset.run(survey.extent_of_rows, geometry)
+        return self._measured(self.dataset, geometry, extent, self.weights, self.dtype)
+
+    @cached_property
+    def weighted_rows(self) -> int:
+        """The number of rows whose weight is not zero."""
+        return (
+            self.dataset.run(survey.count_weighted)
+            if self.weights.low[0] == 0
+            else self.dataset.size
+        )
+
     @cached_property
     def mean_cost(self) -> float:
         """The rows' mean divergence from their overall centre."""
-        costs = cluster_costs(self.dataset, self.named(self.centre_of(self.overall)), self.weights)
+        # The gradient rule's centre is not where that is least; beside zeros it is nowhere near.
+        best = self if self.geometry.dual else self.under_mean_rule
+        costs = cluster_costs(self.dataset, best.named(best.centre_of(best.overall)), self.weights)
         return costs.total / float(costs.weights.sum())
+
+
+def _floor(geometry: Geometry, least: float) -> float:
+    """What a zero stands for, given the smallest positive value."""
+    if geometry.smoothing > _MOST_SMOOTHING and geometry.transform != "epsilon_shift":
+        raise ValueError(
+            f"smoothing={geometry.smoothing:g} would make a zero nearly as large as the smallest "
+            f"value in X; it must be at most {_MOST_SMOOTHING}. To add it to every value, as "
+            "Laplace smoothing does, use input_transform='epsilon_shift'."
+        )
+    share = min(geometry.smoothing, _MOST_SMOOTHING)
+    return max(share * (least if np.isfinite(least) else 1.0), _SMALLEST_FLOOR)

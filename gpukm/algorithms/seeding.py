@@ -19,26 +19,26 @@ class Seeding(NamedTuple):
 
     centres: Array
     method: str
-    rounds: int | None = None
+    rounds: int
 
 
 def seed(
     problem: Problem, k: int, method: str, rounds: int, key: int, on_seed: Callable[[], object]
 ) -> Seeding:
     """k centres, by `random`, `k-means++`, `k-means||` or `auto`."""
-    dataset, as_seeds, made = problem.dataset, partial(_off_the_boundary, problem), None
+    dataset, as_seeds = problem.dataset, partial(_off_the_boundary, problem)
     automatic = method == "auto"
     if automatic:  # k-means|| reads the rows a few times in all, and k-means++ once for each seed.
-        method = "k-means||" if k >= 8 and dataset.size >= 100 * k else "k-means++"
+        method = "k-means||" if k >= 8 and problem.weighted_rows >= 100 * k else "k-means++"
     if method == "random":
         points = as_seeds(dataset.run(sample_rows, problem.geometry, key, k).points)
         points = points[dataset.xp.arange(k) % len(points)]  # Too few rows may have weight.
     elif method == "k-means++":
         points = kmeans_plus_plus(problem, k, key, as_seeds, on_seed)
     else:
-        points, made = kmeans_parallel(problem, k, key, as_seeds, on_seed, rounds, automatic)
+        points, rounds = kmeans_parallel(problem, k, key, as_seeds, on_seed, rounds, automatic)
     dataset.run(forget_seeds, problem.geometry)
-    return Seeding(problem.stored(points), method, made)
+    return Seeding(problem.stored(points), method, max(rounds, 1))
 
 
 def _off_the_boundary(problem: Problem, points: Array) -> Array:
@@ -53,5 +53,5 @@ def _off_the_boundary(problem: Problem, points: Array) -> Array:
     touches = (points == divergence.domain.low) | (points == divergence.domain.high)
     if not touches.any():
         return points
-    blended = points + _MEAN_SHARE * (problem.overall.means - points)
+    blended = points + _MEAN_SHARE * (problem.under_mean_rule.overall.means - points)
     return problem.dataset.xp.where(touches.any(axis=1)[:, None], blended, points)

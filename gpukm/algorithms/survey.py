@@ -1,5 +1,7 @@
 """The first passes over the rows: refusing bad values, and measuring the good ones."""
 
+from operator import add
+
 import numpy as np
 
 from gpukm.arrays import to_host
@@ -40,6 +42,11 @@ def first_outside(block: Block, geometry: Geometry | None, domain: Domain) -> Of
             row, column = span.start + found[0], found[1]
             return block.offset + row, column, float(to_host(rows.values[row, column]))
     return None
+
+
+@step(add)
+def count_weighted(block: Block) -> int:
+    return len(block) if block.weights is None else int((block.weights > 0).sum())
 
 
 def check_rows(dataset: Dataset, geometry: Geometry) -> Extent:

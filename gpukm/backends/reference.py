@@ -143,7 +143,23 @@ class ReferenceBackend:
         `halt` is a flag on the device. If it is set when the work is reached, a back end that
         queues work may leave the labels undefined.
         """
+        labels = self._assign(rows, centres, halt)
+        if rows.geometry.can_outgrow_scores:
+            loud = self._loud_rows(rows, rows.frame(centres))
+            for span in self.spans(len(loud), len(centres)):
+                labels[loud[span]] = self._all_pairs(rows, centres, loud[span]).argmin(axis=0)
+        return labels
+
+    def _assign(self, rows: Rows, centres: Array, halt: Array | None) -> Array:
         return self.settle(rows, centres, None)
+
+    def _loud_rows(self, rows: Rows, frame: Frame) -> Array:
+        def build() -> Array:
+            spans = self.spans(len(rows), rows.width)
+            found = [self.xp.flatnonzero(frame.drowns(rows.points(s))) + s.start for s in spans]
+            return self.xp.concatenate(found)
+
+        return rows.cache.get("loud rows", frame, build)
 
     def settle(self, rows: Rows, centres: Array, index: Array | None) -> Array:
         """`assign` in float64 throughout, for the rows in `index` or for all."""
@@ -153,24 +169,28 @@ class ReferenceBackend:
         counters = xp.ones((2, k))
         counters[1] = xp.arange(k)
         for span in self.spans(len(labels), max(rows.width, k)):
-            possible = possible_for(span if index is None else index[span])
+            possible = possible_for(span if index is None else index[span], False)
             counts, labels[span] = counters @ possible.astype("float64")
-            if len(tied := xp.flatnonzero(counts > 1)):
+            if len(tied := xp.flatnonzero(counts != 1)):
                 chosen = tied + span.start if index is None else index[span][tied]
-                labels[span][tied] = self._rank(rows, centres, chosen, possible.T[tied], 1)[0][:, 0]
+                labels[span][tied] = self._rank(
+                    rows, centres, chosen, possible_for(chosen, True).T, 1
+                )[0][:, 0]
         return labels
 
-    def _shortlist(self, rows: Rows, centres: Array) -> Callable[[slice | Array], Array]:
+    def _shortlist(self, rows: Rows, centres: Array) -> Callable[[slice | Array, bool], Array]:
         """A function from rows to a mask of the centres that could be nearest, a row for each."""
         scorer = None if rows.geometry.manhattan else Scorer(rows, centres, self.tile)
 
-        def possible(index: slice | Array) -> Array:
+        def possible(index: slice | Array, tight: bool) -> Array:
             if scorer is None:
-                scores, errors = self._all_pairs(rows, centres, index), 0.0
-            else:
-                scores, lengths = scorer(index)
-                errors = scorer.largest_errors(lengths)
-            return ~(scores > scores.min(axis=0) + 2 * errors)  # NaN rules nothing out.
+                costs = self._all_pairs(rows, centres, index)
+                return ~(costs > costs.min(axis=0))
+            scores, lengths = scorer(index)
+            if tight:  # Each centre's own bound is dearer, but a far centre then widens no other.
+                errors = scorer.errors(lengths)
+                return ~(scores - errors > (scores + errors).min(axis=0))  # NaN rules nothing out.
+            return ~(scores > scores.min(axis=0) + 2 * scorer.largest_errors(lengths))
 
         return possible
 

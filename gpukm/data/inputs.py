@@ -39,6 +39,13 @@ def as_matrix(X: Any) -> Array:
     return np.require(X, dtype, "A")
 
 
+def unmasked(values: Any) -> Any:
+    """A masked array with NaN for each masked value, so that it is refused by name."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    return np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
+
+
 def _as_cupy(X: Any) -> Array:
     try:
         import cupy
@@ -71,6 +78,7 @@ def _as_weights(weights: Any, rows: int, xp: Any) -> Array | None:
     if weights is None:
         return None
     if xp is np or not on_device(weights):
+        weights = unmasked(weights)
         weights = np.require(to_host(weights), "float64", ["A", "W"])
     weights = xp.asarray(weights, dtype="float64")
     if weights.ndim == 0:

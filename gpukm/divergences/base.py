@@ -50,8 +50,10 @@ class Divergence(ABC):
 
     def pairwise(self, X: Array, C: Array) -> Array:
         """The matrix of D(x, c) for each row x of X and c of C."""
-        X = as_float64(X)
-        return namespace(X).stack([self.divergence(X, c) for c in as_float64(C)], axis=1)
+        X, C = as_float64(X), as_float64(C)
+        if X.ndim != 2 or C.shape[1:] != X.shape[1:]:
+            raise ValueError(f"X and C must be matrices of one width, not {X.shape} and {C.shape}.")
+        return namespace(X).stack([self.divergence(X, c) for c in C], axis=1)
 
     def validate(self, X: Array) -> None:
         """Raise a ValueError that names the first value outside the domain, if there is one."""
@@ -72,6 +74,10 @@ class Divergence(ABC):
     def magnitude(self, x: Array) -> Array:
         """The size of the terms that cancel in D near x, which sets its rounding error."""
         return abs(self.generator(x)) + abs(x * self.grad(x)).sum(axis=-1)
+
+    def shortfall(self, x: Array) -> Array:
+        """How far below zero smoothing can take the formula for D(x, y), for any y."""
+        return 0.0
 
     def _direct(self, x: Array, y: Array) -> Array:
         return self.generator(x) - self.generator(y) - ordered_sum(self.grad(y) * (x - y))

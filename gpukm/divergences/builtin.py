@@ -37,6 +37,10 @@ class _Logarithmic(Divergence):
     def _log(self, x: Array) -> Array:
         return namespace(x).log(self.smooth(x))
 
+    def _dips(self, x: Array) -> Array:
+        """x log(x / floor) - x is negative below e times the floor, and never below -floor."""
+        return self.floor * ((x > 0) & (x < 3 * self.floor)).sum(axis=-1)
+
     def _x_log_ratio(self, x: Array, y: Array) -> Array:
         terms = self._log_ratio(x, y)
         terms *= x
@@ -64,6 +68,9 @@ class GeneralizedI(_Logarithmic):
 
     def magnitude(self, x: Array) -> Array:
         return x.sum(axis=-1)
+
+    def shortfall(self, x: Array) -> Array:
+        return self._dips(x)
 
     def _direct(self, x: Array, y: Array) -> Array:
         terms = self._x_log_ratio(x, y)
@@ -133,6 +140,10 @@ class Logistic(_Logarithmic):
 
     def magnitude(self, x: Array) -> Array:
         return x.shape[-1]
+
+    def shortfall(self, x: Array) -> Array:
+        # Against a zero of y, the other half of a term can lose as much again.
+        return 2 * (self._dips(x) + self._dips(1 - x))
 
     def _direct(self, x: Array, y: Array) -> Array:
         terms = self._x_log_ratio(x, y)

@@ -39,8 +39,10 @@ class Geometry:
             *(self.name, self.parameters, self.centroid),
             *(self.transform, self.smoothing, self.floor),
         )
+        # By name, so that a subclass with formulas of its own takes no built-in's short cuts.
         self.spherical = self.name == "spherical"
         self.manhattan = self.name == "l1"
+        self.compares_ratios = self.name == "itakura_saito"
         self.euclidean = self.name == "squared_euclidean"
         self.quadratic = self.spherical or self.euclidean
         # For the symmetric divergences the three centroid rules coincide.
@@ -63,10 +65,15 @@ class Geometry:
     def _between_points(self) -> Divergence:
         return SquaredEuclidean() if self.spherical else self.divergence
 
+    @cached_property
+    def can_outgrow_scores(self) -> bool:
+        """Whether a row's cost can grow faster than the square of its features."""
+        return self.dual or type(self.divergence).__module__ != SquaredEuclidean.__module__
+
     @property
     def zero_reads_as(self) -> float:
         """What `feature` makes of a zero. Only Itakura-Saito takes no logarithm of the row."""
-        return self.floor if self.name == "itakura_saito" and not self.dual else 0.0
+        return self.floor if self.compares_ratios and not self.dual else 0.0
 
     @property
     def features_by(self) -> Callable[[Array], Array] | None:
@@ -117,7 +124,7 @@ class Geometry:
         """v(c), the partner of `feature`."""
         if not self.dual:
             return self._between_points.grad(points)
-        return self.divergence.smooth(points) if self.name == "itakura_saito" else points
+        return self.divergence.smooth(points) if self.compares_ratios else points
 
     def lift(self, points: Array) -> Array:
         """What is averaged over a cluster's rows."""
@@ -129,12 +136,14 @@ class Geometry:
 
     def middle(self, points: Array) -> Array:
         """A point among `points` to measure from, clear of outliers and of the domain's ends."""
-        logarithmic = self.divergence.logarithmic
-        if logarithmic and self.name != "itakura_saito":
-            return points.mean(axis=0)
         xp = namespace(points)
-        median = xp.sort(points, axis=0)[len(points) // 2]
-        return xp.where(median > 0, median, points.mean(axis=0)) if logarithmic else median
+        ordered = xp.sort(points, axis=0)
+        middle = ordered[len(points) // 2]
+        if not self.divergence.logarithmic:
+            return middle
+        if not self.compares_ratios:  # The median of counts or bits is often an end of the domain.
+            middle = xp.minimum(points, ordered[3 * len(points) // 4]).mean(axis=0)
+        return xp.where(middle > 0, middle, points.mean(axis=0))
 
 
 EUCLIDEAN = Geometry()

@@ -63,7 +63,7 @@ class Frame:
         origin = geometry.middle(sample)
         # Itakura-Saito compares ratios. Where rows differ by orders of magnitude, subtracting a
         # middle row would drown the quiet ones.
-        centred = geometry.name != "itakura_saito" or bool(
+        centred = not geometry.compares_ratios or bool(
             geometry.cost(sample, origin).mean() < len(origin)
         )
         shift = geometry.feature(origin) if centred else xp.zeros_like(origin)
@@ -85,6 +85,13 @@ class Frame:
             return self.geometry.cost(points, self.origin)
         return self._generator_gap(points) - points.shape[-1]
 
+    def drowns(self, points: Array) -> Array:
+        """Which rows cost so much that the direct formula rounds by more than scores allow for."""
+        features, d = self.rows(points), points.shape[-1]
+        sizes = (features * features).sum(axis=1) / self.unit
+        allowed = float64_noise(d) * (sizes + self.geometry.divergence.magnitude(self.origin))
+        return abs(self.row_costs(points)) * (d * 2.0**-53) > allowed
+
     def form(self, centres: Array) -> LinearForm:
         """The linear form of `centres`, given as points."""
         geometry, xp = self.geometry, namespace(centres)
@@ -100,7 +107,10 @@ class Frame:
             slopes, intercepts = geometry.slope(centres), -self._generator_gap(centres)
         magnitude = geometry.divergence.magnitude
         sizes = magnitude(centres) + magnitude(self.origin) + abs(intercepts)
-        noise = sizes * (float64_noise(len(self.origin)) * self.unit)
+        # Costs are cut off at zero, which the linear form knows nothing of.
+        shortfall = geometry.divergence.shortfall
+        cut = shortfall(self.origin) + (shortfall(centres) if geometry.dual else 0.0)
+        noise = (sizes * float64_noise(len(self.origin)) + 2 * cut) * self.unit
         return LinearForm(slopes * self.slope_scale, intercepts * self.unit, noise)
 
     def _generator_gap(self, points: Array) -> Array:

@@ -20,9 +20,9 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from gpukm.arrays import Array
 from gpukm.data import Dataset
 from gpukm.data.inputs import Placement, beside, open_dataset
-from gpukm.estimators.validation import checked_matrix, note_columns
+from gpukm.estimators.validation import check_column_order, checked_matrix, note_columns
 from gpukm.models.kmeans import KMeansModel
-from gpukm.models.kmeans_parameters import KMeansParameters, from_json, to_json
+from gpukm.models.kmeans_parameters import KMeansParameters, from_json, is_fixed_start, to_json
 from gpukm.models.parameters import Expected, checked, documented, whole_number
 from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel, write_model
@@ -64,6 +64,7 @@ class GeneralizedKMeans(
         """Cluster the rows of X. `y` is there for pipelines, and is not used."""
         settings = checked(self)
         matrix = checked_matrix(self, X, fitting=True)
+        check_column_order(getattr(X, "columns", None), self.init, "init")
         placement = Placement(settings.device, settings.memory_limit)
         passes = min(settings.max_iter, _TYPICAL_PASSES) * settings.n_init
         k, linear = min(settings.n_clusters, len(matrix)), settings.divergence[0] != "l1"
@@ -74,15 +75,9 @@ class GeneralizedKMeans(
         # Only now, so that a fit that fails leaves the earlier one whole.
         note_columns(self, X, matrix, reset=True)
         self._model, self.labels_ = model, labels
-        found = np.count_nonzero(model.weights)
-        if found < len(model.weights):
-            warnings.warn(
-                f"Only {found} distinct clusters were found, though n_clusters={self.n_clusters}. "
-                "X may have no more distinct rows than that. Lower n_clusters, or use "
-                "empty_cluster='drop'.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        self._fitted_with = {name: getattr(self, name) for name in vars(settings)}
+        for category, message in _warnings(model, settings):
+            warnings.warn(message, category, stacklevel=2)
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -128,7 +123,8 @@ class GeneralizedKMeans(
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a folder, atomically. `gpukm.load` opens it."""
-        saved = self._fitted.to_saved(GeneralizedKMeans.__name__, to_json(self))
+        model, parameters = self._fitted, to_json(KMeansParameters(**self._fitted_with))
+        saved = model.to_saved(GeneralizedKMeans.__name__, parameters)
         if hasattr(self, "feature_names_in_"):
             saved.state["feature_names"] = self.feature_names_in_.tolist()
         write_model(path, saved, overwrite=overwrite)
@@ -138,7 +134,10 @@ class GeneralizedKMeans(
         # The machine that opens a model need not have the device or the memory that fitted it.
         estimator = cls(**from_json(saved.params))
         estimator.device, estimator.memory_limit = "auto", None
-        estimator._model = KMeansModel.from_saved(saved)
+        estimator._model, estimator._fitted_with = (
+            KMeansModel.from_saved(saved),
+            estimator.get_params(),
+        )
         estimator.n_features_in_ = saved.centers.shape[1]
         if "feature_names" in saved.state:
             estimator.feature_names_in_ = np.array(saved.state["feature_names"], dtype=object)
@@ -207,6 +206,25 @@ class GeneralizedKMeans(
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _warnings(model: KMeansModel, settings: Any) -> Iterator[tuple[type[Warning], str]]:
+    if settings.n_init > 1 and is_fixed_start(settings):
+        yield (
+            RuntimeWarning,
+            f"With init given, all {settings.n_init} runs would be alike; one ran.",
+        )
+    found, k = np.count_nonzero(model.weights), len(model.weights)
+    if found < k:
+        summary = model.summary
+        if not summary.converged:
+            cause = "The last assignment left the others empty. Raise max_iter"
+        elif settings.centroid == "gradient" and model.geometry.averages_gradients:
+            cause = "Under centroid='gradient' a centre can lose all its rows. Try 'mean'"
+        else:
+            cause = "X may have no more distinct rows than that. Lower n_clusters"
+        start = f"Only {found} distinct clusters were found, though n_clusters={k}."
+        yield ConvergenceWarning, f"{start} {cause}, or use empty_cluster='drop'."
 
 
 if GeneralizedKMeans.__doc__:  # Python's -OO strips docstrings.

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
 from gpukm.arrays import Array, on_device
-from gpukm.data.inputs import as_matrix
+from gpukm.data.inputs import as_matrix, unmasked
 
 
 def checked_matrix(estimator: Any, X: Any, *, fitting: bool) -> Array:
@@ -14,14 +14,20 @@ def checked_matrix(estimator: Any, X: Any, *, fitting: bool) -> Array:
 
     Values are not looked at here: the first pass does that, and names the one at fault.
     """
-    matrix = X
-    if isinstance(X, np.ma.MaskedArray):
-        matrix = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
-    elif not on_device(X) and not _is_plain_matrix(X):
-        matrix = check_array(X, ensure_all_finite=False, estimator=estimator, input_name="X")
+    matrix = unmasked(X)
+    if not on_device(matrix) and not _is_plain_matrix(matrix):
+        try:
+            matrix = check_array(
+                matrix, ensure_all_finite=False, estimator=estimator, input_name="X"
+            )
+        except (TypeError, ValueError):
+            _check_numeric_columns(X)
+            raise
+        if matrix.dtype.kind not in "biuf":
+            _check_numeric_columns(X)
     matrix = as_matrix(matrix)
     if not fitting:
-        _check_column_order(getattr(estimator, "feature_names_in_", None), X)
+        check_column_order(getattr(estimator, "feature_names_in_", None), X, "X")
         note_columns(estimator, X, matrix, reset=False)
     return matrix
 
@@ -41,15 +47,22 @@ def _is_plain_matrix(X: Any) -> bool:
     return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind == "f"
 
 
-def _check_column_order(expected: np.ndarray | None, X: Any) -> None:
+def _check_numeric_columns(X: Any) -> None:
+    if hasattr(X, "select_dtypes"):
+        others = list(X.select_dtypes(exclude=["number", "bool"]).columns)
+        if others:
+            raise ValueError(f"The columns {others} of X are not numeric. Drop or encode them.")
+
+
+def check_column_order(expected: Any, X: Any, name: str) -> None:
     """scikit-learn refuses reordered columns too, but does not say which they are."""
     if expected is None or not hasattr(X, "columns"):
         return
     given = list(X.columns)
     if given != list(expected) and len(given) == len(expected) and set(given) == set(expected):
-        moved = [name for name, fitted in zip(given, expected, strict=True) if name != fitted]
+        moved = [column for column, fitted in zip(given, expected, strict=True) if column != fitted]
         raise ValueError(
             "The feature names should match those that were passed during fit.\n"
             "Feature names must be in the same order as they were in fit.\n"
-            f"Out of place: {', '.join(moved[:20])}. Pass X[model.feature_names_in_]."
+            f"Out of place: {', '.join(map(str, moved[:20]))}. Reorder the columns of {name}."
         )

@@ -19,6 +19,7 @@ from gpukm.arrays import Array, on_device, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.data import Dataset
 from gpukm.divergences.geometry import Geometry
+from gpukm.models.kmeans_parameters import is_fixed_start
 from gpukm.models.metrics import ClusterStatistics
 from gpukm.models.parameters import draw_seed
 from gpukm.models.summary import Summary
@@ -135,8 +136,7 @@ def _start(problem: Problem, settings: SimpleNamespace) -> Start:
         raise ValueError("init has values too large for float32, in which X is. Rescale init.")
     if geometry.spherical and not centres.any(axis=1).all():
         raise ValueError("init has a row of zeros, but a spherical centre needs a direction.")
-    # Given centres leave nothing to chance but random reseeding, so one run is enough without it.
-    restarts = settings.n_init if settings.empty_cluster == "reseed_random" else 1
+    restarts = 1 if is_fixed_start(settings) else settings.n_init
     return Start(k, "given", settings.init_steps, restarts, seed, dataset.xp.asarray(centres))
 
 

@@ -119,6 +119,11 @@ class KMeansParameters:
     random_state: Any = parameter(None, random_source, "The seed. It gives one result everywhere.")
 
 
+def is_fixed_start(settings: Any) -> bool:
+    """Whether checked parameters leave nothing to chance, so that one run is enough."""
+    return not isinstance(settings.init, str) and settings.empty_cluster != "reseed_random"
+
+
 def to_json(parameters: KMeansParameters) -> dict[str, Any]:
     """The parameters as JSON values. A random generator is left out: the summary has the seed."""
     values = vars(checked(parameters))

@@ -30,10 +30,12 @@ class ClusterStatistics:
     """The mean distance of a cluster's rows from its anchor."""
 
     @cached_property
+    @np.errstate(all="ignore")
     def between(self) -> float:
         return math.fsum(self.weights * self.geometry.cost(self.anchors, self.overall))
 
     @cached_property
+    @np.errstate(all="ignore")
     def calinski_harabasz(self) -> float:
         clusters, rows = len(self.weights), math.fsum(self.weights)
         if not 1 < clusters < rows:
@@ -43,14 +45,14 @@ class ClusterStatistics:
         return self.between * (rows - clusters) / (within * (clusters - 1)) if within > 0 else 1.0
 
     @cached_property
+    @np.errstate(all="ignore")
     def davies_bouldin(self) -> float:
         if len(self.weights) < 2:
             return math.nan
         backend, worst = ReferenceBackend(), []
         for span in backend.spans(len(self.anchors), len(self.anchors) // 64 + 1):
             rows = Rows(self.anchors[span], None, self.geometry)
-            with np.errstate(all="ignore"):
-                gaps = backend.pairwise(rows, self.anchors, "float64", True)
+            gaps = backend.pairwise(rows, self.anchors, "float64", True)
             gaps[gaps == 0] = np.inf
             worst.extend(((self.radii[span, None] + self.radii) / gaps).max(axis=1))
         return float(np.mean(worst))

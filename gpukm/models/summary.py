@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpukm.models.metrics import Metrics, SavedMetrics
+from gpukm.models.parameters import draw_seed, random_source
 
 SILHOUETTE_ROWS = 100, 10_000
 """The fewest and the most rows that a fraction is taken to mean. The time is their square."""
@@ -33,8 +34,8 @@ class Summary:
     backend: str
     init: str
     """The seeding that ran, or `given`."""
-    init_steps: int | None
-    """The rounds that k-means|| made, if it ran."""
+    init_steps: int
+    """The rounds that k-means|| made, if it ran, and otherwise the parameter."""
     seed: int
     wcss: float
     cluster_sizes: np.ndarray
@@ -61,7 +62,7 @@ class Summary:
         """The mean overlap of each cluster with its worst neighbour; low is good."""
         return self.metrics.davies_bouldin
 
-    def silhouette(self, X: Any, sample: float = 0.1, random_state: int = 0) -> float:
+    def silhouette(self, X: Any, sample: float = 0.1, random_state: Any = 0) -> float:
         """The mean silhouette of a random sample of the rows X, labelled as `predict` would.
 
         `sample` is a fraction, kept between 100 and 10,000 rows, or a whole number of rows.
@@ -75,7 +76,7 @@ class Summary:
             return int(sample) if is_count else min(max(math.ceil(sample * rows), fewest), most)
 
         assert self._silhouette is not None
-        return self._silhouette(X, size, int(random_state))
+        return self._silhouette(X, size, draw_seed(random_source(random_state)))
 
     def with_silhouette(self, silhouette: Silhouette) -> "Summary":
         """A copy that can reach rows, as each interface does in its own way."""

@@ -125,7 +125,7 @@ def test_auto_records_its_choice_and_is_that_method():
     for n, k, method in ((100, 3, "k-means++"), (4000, 20, "k-means||")):
         X = samples.cloud(n=n)
         auto = fit(X, k, max_iter=1)
-        named = fit(X, k, init=method, init_steps=auto.summary_.init_steps or 1, max_iter=1)
+        named = fit(X, k, init=method, init_steps=auto.summary_.init_steps, max_iter=1)
         assert auto.summary_.init == method
         np.testing.assert_array_equal(auto.cluster_centers_, named.cluster_centers_)
 

@@ -93,7 +93,7 @@ class NumbaBackend(ReferenceBackend):
         self._map(fill, jobs.spans(len(costs), 2 * READ * (rows.width + 4), self.threads))
         return self._mend_zero_rows(rows, costs, index)
 
-    def assign(self, rows: Rows, centres: np.ndarray, halt: Any = None) -> np.ndarray:
+    def _assign(self, rows: Rows, centres: np.ndarray, halt: Any) -> np.ndarray:
         plan = self._plan(rows, (len(centres) + READ) * (rows.width + 8), rows.geometry.features_by)
         cascade = Cascade(rows, centres, plan, self._room_for_copy)
         ties = self._map(cascade.run, plan)
@@ -194,8 +194,8 @@ class NumbaBackend(ReferenceBackend):
         del votes
         members, starts = group_by_cluster(labels, ballots, k)
         source, medians = source_of(rows), np.zeros((2, k, rows.width))
-        # The columns that all threads hold at once stay within half of the input's size.
-        budget = rows.values.nbytes // (2 * 8 * self.threads)
+        # The columns that all threads hold at once take the place of the 16-bit copy.
+        budget = int(min(rows.values.nbytes // 2, self._room_for_copy)) // (8 * self.threads)
 
         def solve(clusters: range) -> None:
             for j in clusters:

@@ -81,10 +81,10 @@ class CudaBackend(ReferenceBackend):
             )
         return costs
 
-    def assign(self, rows: Rows, centres: Array, halt: Array | None = None) -> Array:
+    def _assign(self, rows: Rows, centres: Array, halt: Array | None) -> Array:
         geometry, native = rows.geometry, _has_functor(rows)
         if not (self.fast or native):
-            return super().assign(rows, centres)
+            return super()._assign(rows, centres, halt)
         centres, labels = (
             self.xp.ascontiguousarray(centres),
             self.xp.empty(len(rows), dtype="int32"),
