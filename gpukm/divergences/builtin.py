@@ -1,5 +1,7 @@
 """The seven built-in divergences. `kernels_cuda/divergences.cuh` holds their CUDA twins."""
 
+import numpy as np
+
 from gpukm.arrays import Array, namespace, ordered_sum
 from gpukm.divergences.base import Divergence, as_float64, register
 from gpukm.divergences.domain import Domain
@@ -34,6 +36,10 @@ class _Logarithmic(Divergence):
     logarithmic = True
     domain = NON_NEGATIVE
 
+    def _positive(self, x: Array) -> Array:
+        """`smooth`, or on the host x itself if it has no zero: looking is far quicker."""
+        return x if isinstance(x, np.ndarray) and x.size and x.min() > 0 else self.smooth(x)
+
     def _log(self, x: Array) -> Array:
         return namespace(x).log(self.smooth(x))
 
@@ -47,7 +53,7 @@ class _Logarithmic(Divergence):
         return terms
 
     def _log_ratio(self, x: Array, y: Array) -> Array:
-        ratio = self.smooth(x) / self.smooth(y)
+        ratio = self._positive(x) / self._positive(y)
         return namespace(x).log(ratio, out=ratio)
 
 
@@ -114,7 +120,7 @@ class ItakuraSaito(_Logarithmic):
         return x.shape[-1]
 
     def _direct(self, x: Array, y: Array) -> Array:
-        ratio = self.smooth(x) / self.smooth(y)
+        ratio = self._positive(x) / self._positive(y)
         logarithm = namespace(x).log(ratio)
         ratio -= 1
         ratio -= logarithm

@@ -169,6 +169,7 @@ def test_leaving_restores_the_process():
         stale + 1
 
 
+@pytest.mark.gpu  # CuPy is installed only beside a card.
 def test_the_stand_in_offers_only_what_cupy_has():
     cupy = pytest.importorskip("cupy")
     for path, module in modules.stand_ins().items():

@@ -32,7 +32,8 @@ EXCUSED = {
     expected_failed_checks=lambda _: EXCUSED,
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_estimator_checks(estimator, check):
+def test_estimator_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # Or scikit-learn skips its array API check.
     check(estimator)
 
 

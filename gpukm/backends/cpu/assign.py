@@ -84,8 +84,17 @@ def assign_int16_rows(
     for start in range(0, len(labels), int16.LANES):
         live, lengths = min(int16.LANES, len(labels) - start), load_panel(rows.lengths, start)
         top = _nobody(lengths)
-        for first in range(0, len(centres.steps), TILE):
+        first = 0
+        while first + 4 < centres.k:
             top = _offer_tile(top, int16.tile_scores(rows, start, lengths, centres, first), first)
+            first += TILE
+        # The compiler drops the work for scores that go unused, so a short last tile is cheaper.
+        if first + 2 < centres.k:
+            s0, s1, s2, s3, _, _ = int16.tile_scores(rows, start, lengths, centres, first)
+            top = _offer_pair(_offer_pair(top, s0, s1, first), s2, s3, first + 2)
+        elif first < centres.k:
+            s0, s1, _, _, _, _ = int16.tile_scores(rows, start, lengths, centres, first)
+            top = _offer_pair(top, s0, s1, first)
         doubtful = _doubtful_lanes(judge, top, lengths, noise, live)
         _write_labels(labels, start, live, judge)
         while doubtful:
@@ -104,8 +113,13 @@ def _nobody(like: Any) -> Any:
 @inlined
 def _offer_tile(top: Any, scores: Any, first: int) -> Any:
     s0, s1, s2, s3, s4, s5 = scores
-    top = _offer(_offer(_offer(top, s0, first), s1, first + 1), s2, first + 2)
-    return _offer(_offer(_offer(top, s3, first + 3), s4, first + 4), s5, first + 5)
+    top = _offer_pair(_offer_pair(top, s0, s1, first), s2, s3, first + 2)
+    return _offer_pair(top, s4, s5, first + 4)
+
+
+@inlined
+def _offer_pair(top: Any, score: Any, next_score: Any, first: int) -> Any:
+    return _offer(_offer(top, score, first), next_score, first + 1)
 
 
 @inlined

@@ -58,6 +58,7 @@ class Int16Centres(NamedTuple):
     """What one unit of the integer product is worth, for a row of length 1."""
     bounds: Bounds
     pairs: int
+    k: int
 
 
 def copy_bytes(count: int, width: int) -> int:
@@ -95,7 +96,7 @@ def pack_centres(form: LinearForm) -> Int16Centres:
     k, d = form.slopes.shape
     bounds, pairs = blank_bounds(k, np.float32), (d + 1) // 2
     words, steps = np.zeros(len(bounds.bases) * pairs, np.int32), np.zeros_like(bounds.bases)
-    packed = Int16Centres(words, steps, bounds, pairs)
+    packed = Int16Centres(words, steps, bounds, pairs, k)
     # Eight float32 roundings cover all that happens to a score outside its integer product.
     roundings = float32_rounding(8), float32_rounding(d)
     _pack(np.ascontiguousarray(form.slopes), form.intercepts, form.noise, *roundings, packed)

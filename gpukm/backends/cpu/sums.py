@@ -21,6 +21,7 @@ from gpukm.backends.cpu.vectors import (
     convert,
     failing_lanes,
     load_block,
+    load_one,
     load_panel,
     lowest_lane,
     nearest_integer,
@@ -30,6 +31,7 @@ from gpukm.backends.cpu.vectors import (
     where,
 )
 
+_SURVEY_VALUES = 512
 _MOVE_BATCH = 8192
 _LINES_AHEAD = 48
 
@@ -43,19 +45,25 @@ def padded(width: int) -> int:
 def survey_rows(source: Source, count: int, weights: np.ndarray, extent: np.ndarray) -> None:
     """Lower the padded rows of `extent` to the least value, negated value and magnitude."""
     pitch = extent.shape[1]
-    for row in range(count):
-        scale = row_scale(source, row)
-        ignored = np.inf if len(weights) and weights[row] == 0 else 0.0
+    batch = max(1, _SURVEY_VALUES // pitch)  # Narrow rows keep their results in registers.
+    for first in range(0, count, batch):
         for column in range(0, pitch, BLOCK):
-            x = read_block(source, row, column, scale)
-            _lower(extent, column, x)
-            _lower(extent, pitch + column, where(x == x, 0.0 - x, -np.inf))
-            _lower(extent, 2 * pitch + column, where(x == 0.0, np.inf, absolute(x) + ignored))
+            low, negated_high = load_block(extent, column), load_block(extent, pitch + column)
+            tiny = load_block(extent, 2 * pitch + column)
+            for row in range(first, min(first + batch, count)):
+                x = read_block(source, row, column, row_scale(source, row))
+                low = _lesser(x, low)
+                negated_high = _lesser(where(x == x, 0.0 - x, -np.inf), negated_high)
+                if not len(weights) or load_one(weights, row) != 0:
+                    tiny = _lesser(where(x == 0.0, np.inf, absolute(x)), tiny)
+            store(extent, column, low)
+            store(extent, pitch + column, negated_high)
+            store(extent, 2 * pitch + column, tiny)
 
 
 @inlined
-def _lower(least: np.ndarray, at: int, values: Any) -> None:
-    store(least, at, where(values < load_block(least, at), values, load_block(least, at)))
+def _lesser(values: Any, least: Any) -> Any:
+    return where(values < least, values, least)
 
 
 @kernel
