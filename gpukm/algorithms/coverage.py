@@ -6,7 +6,6 @@ from operator import add
 from gpukm.algorithms.sampling import Pick, race
 from gpukm.arrays import Array, namespace
 from gpukm.backends.fixed_point import FixedPoint
-from gpukm.backends.rows import Rows
 from gpukm.data import Block, step
 from gpukm.data.steps import nothing
 from gpukm.divergences.geometry import Geometry
@@ -75,12 +74,12 @@ def draw_by_cost(block: Block, seeds: Seeds, key: int, count: int) -> Pick:
 
 
 @step(add)
-def weigh_seeds(block: Block, seeds: Seeds, number_format: FixedPoint) -> Array:
-    """Totals whose last column is the weight of the rows nearest to each seed."""
+def seed_totals(block: Block, seeds: Seeds, number_format: FixedPoint) -> Array:
+    """The fixed-point totals of the rows nearest to each seed."""
     backend, rows = block.backend, block.rows(seeds.geometry)
-    zeros = backend.xp.zeros((len(seeds.points), number_format.limbs, 2), dtype="int64")
-    blank = Rows(backend.xp.broadcast_to(backend.xp.zeros(1), (len(rows), 1)), rows.weights)
-    return backend.accumulate(blank, number_format, zeros, coverage(block, seeds).owners)
+    shape = len(seeds.points), number_format.limbs, rows.width + 1
+    zeros = backend.xp.zeros(shape, dtype="int64")
+    return backend.accumulate(rows, number_format, zeros, coverage(block, seeds).owners)
 
 
 @step(nothing)

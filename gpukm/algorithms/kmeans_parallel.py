@@ -1,21 +1,21 @@
 """k-means|| (Bahmani, Moseley, Vattani, Kumar and Vassilvitskii, VLDB 2012).
 
-A few rounds each draw many candidates in proportion to weight times cost. The candidates, weighted
-by the rows nearest to them, are then clustered into k seeds.
+A few rounds each draw many candidates in proportion to weight times cost. Each candidate then
+stands for the rows nearest to it, and these few weighted points are clustered into k seeds.
+
+The paper keeps each candidate where it is. Here it moves to the mean of its rows, which costs no
+further pass. That removes its noise, which in many dimensions would outweigh the clusters' shape.
 """
 
 from collections.abc import Callable
 
-import numpy as np
-
-from gpukm.algorithms.coverage import Seeds, draw_by_cost, weigh_seeds
+from gpukm.algorithms.coverage import Seeds, draw_by_cost, seed_totals
 from gpukm.algorithms.kmeans_plus_plus import kmeans_plus_plus
 from gpukm.algorithms.lloyd import LloydRules, lloyd
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.arrays import Array
 from gpukm.backends.counter_rng import derive
-from gpukm.backends.fixed_point import Extent, FixedPoint
 
 _MOST_ROUNDS = 16
 _TRIES = 24
@@ -54,9 +54,8 @@ def kmeans_parallel(
         candidates = xp.concatenate([candidates, pick.points])
         seeds = Seeds(geometry, xp.concatenate([seeds.points, as_seeds(pick.points)]), seeds.number)
 
-    blank = Extent(np.zeros(1), np.zeros(1), np.zeros(1))
-    number_format = FixedPoint.covering(blank, problem.weights, dataset.size, 8, xp)
-    weights = number_format.sums(dataset.run(weigh_seeds, seeds, number_format))[:, -1]
-    local = problem.of_points(candidates, xp.ascontiguousarray(weights))
+    cells = problem.update_from(dataset.run(seed_totals, seeds, problem.number_format), candidates)
+    # Under L1 a mean would be drawn off by the very outliers that it is chosen to ignore.
+    local = problem.of_points(candidates if geometry.manhattan else cells.means, cells.weights)
     start = local.stored(kmeans_plus_plus(local, k, key, as_seeds, on_seed, _TRIES))
     return as_seeds(geometry.points(lloyd(local, start, _ON_CANDIDATES, key).centres)), made

@@ -25,6 +25,14 @@ class Domain:
             return (values >= low) & (values <= high)
         return (values > low) & (values < high)
 
+    def snapped(self, means: Array) -> Array:
+        """Means that missed an end by a rounding, put on it. A mean of zeros cannot miss."""
+        for end, outward in ((self.low, -1), (self.high, 1)):
+            if self.includes_ends and 0 < abs(end) < math.inf:
+                near = (means - end) * outward > -abs(end) * 2.0**-51
+                means = namespace(means).where(near, end, means)
+        return means
+
     def first_outside(self, rows: Array) -> tuple[int, int, float] | None:
         """The row, column and value of the first entry of a matrix that lies outside."""
         outside = namespace(rows).flatnonzero(~self.contains(rows))

@@ -132,7 +132,9 @@ class Geometry:
 
     def unlift(self, average: Array) -> Array:
         """The point whose lift is `average`."""
-        return self.divergence.inv_grad(average) if self.averages_gradients else average
+        if self.averages_gradients:
+            return self.divergence.inv_grad(average)
+        return self.divergence.domain.snapped(average)
 
     def middle(self, points: Array) -> Array:
         """A point among `points` to measure from, clear of outliers and of the domain's ends."""

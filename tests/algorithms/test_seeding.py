@@ -152,3 +152,10 @@ def test_of_restarts_that_tie_the_first_is_kept(device):
     X, _ = samples.blobs(k=4)
     once, often = (fit(X, 4, device, n_init=n_init) for n_init in (1, 4))
     np.testing.assert_array_equal(often.cluster_centers_, once.cluster_centers_)
+
+
+def test_in_many_dimensions_no_seed_is_left_with_only_its_own_row():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 400)) / np.sqrt(np.arange(1, 401))
+    X[::20] *= 2
+    assert fit(X, 30, max_iter=5).summary_.cluster_sizes.min() > 5

@@ -119,3 +119,12 @@ def test_clusters_emptied_by_the_last_assignment_are_not_blamed_on_the_data():
 def test_pairwise_needs_two_matrices():
     with pytest.raises(ValueError, match="matrices of one width"):
         gpukm.divergences.get("kl").pairwise([[1, 2, 3]], [1, 2, 3])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_weighted_mean_of_ones_is_exactly_one(device, dtype):
+    rng = np.random.default_rng(0)
+    X = np.repeat(np.eye(40, dtype=dtype), 5, axis=0)
+    model = fit(X, X[::5], device, 10 ** rng.uniform(-3, 3, 200), divergence="logistic")
+    np.testing.assert_array_equal(model.cluster_centers_, np.eye(40))
+    assert model.cost_ == 0
