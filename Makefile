@@ -19,8 +19,8 @@ help: ## List the targets
 demo: .venv/has-core $(GPU) ## Cluster real data, on the GPU if there is one
 	@$(BIN)/python examples/demo.py
 
-test: .venv/has-dev $(GPU) ## Run the tests (ARGS= goes to pytest)
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+test: .venv/has-dev .venv/spark-3.5 $(GPU) ## Run the tests (ARGS= goes to pytest)
+	$(BIN)/python -m pytest -n auto --dist loadgroup --maxprocesses 8 $(ARGS)
 
 lint: .venv/has-dev ## Check style, types and import layers
 	$(BIN)/ruff check .
@@ -45,6 +45,10 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo 'gpukm needs Python 3.11 or later. Name one with: make PYTHON=python3.12'; exit 1; }
 	$(PYTHON) -m venv .venv
+
+# The tests of the Spark layer run on the oldest Spark too, from a folder of its own.
+.venv/spark-3.5: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ 'pyspark==3.5.*'
 
 .venv/has-core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

@@ -14,10 +14,13 @@ from typing import Any
 import click
 
 from bench import markdown
-from bench.cpu.suites import SUITES, Case, Options
+from bench.cpu import suites as cpu
+from bench.cpu.suites import Case, Options
 from bench.problems import Shape
+from bench.spark.suite import spark
 
-_PACKAGES = ("gpukm", "numpy", "numba", "scikit-learn", "faiss-cpu", "superkmeans")
+SUITES = cpu.SUITES | {"spark": spark}
+_PACKAGES = ("gpukm", "numpy", "numba", "scikit-learn", "faiss-cpu", "superkmeans", "pyspark")
 _METHOD = """\
 Each library runs in its own process, and they take turns. A warm time is the best of the repeats,
 unless a table says otherwise. The first call includes the import, and any compiling that is not

@@ -21,6 +21,9 @@ _REMEDIES = {
     "g++": "the CUDA back end was not run on the emulator. It needs Linux and g++: "
     "`apt install g++`, or `dnf install gcc-c++`.",
     "nvrtc": 'the kernels were not compiled for GPUs. Install NVRTC: `pip install -e ".[dev]"`.',
+    "java": "Spark did not run. Install Java 17: `apt install openjdk-17-jre-headless`.",
+    "pyspark": 'the Spark layer was not tested. Install PySpark: `pip install -e ".[dev]"`.',
+    "spark 3.5": "only one version of Spark was tested. `make test` installs the other.",
     "real gpu": "they need an NVIDIA card, and CuPy: "
     '`pip install -e ".[cuda12]"` or `".[cuda13]"`. `gpukm doctor` says what is missing.',
 }
@@ -106,6 +109,8 @@ def pytest_collection_modifyitems(items):
     # Asked now, since inside the emulator the answer would be the emulator's.
     has_card, _ = _has_card(), _has_nvrtc()
     for item in items:
+        if "spark" in getattr(item, "fixturenames", ()):  # One worker starts each module's session.
+            item.add_marker(pytest.mark.xdist_group(item.module.__name__))
         if "cuda" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.cuda)
         if item.get_closest_marker("cuda"):  # Or the plain kernels would pass for the fast ones.

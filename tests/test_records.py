@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpukm import records
-from gpukm.arrays import on_device
+from gpukm.arrays import Array, on_device
 
 
 @records.record
@@ -38,10 +38,22 @@ def test_arrays_come_back_bit_for_bit_from_inside_records(array):
     assert inner.content.tobytes() == array.tobytes()
 
 
-def test_only_arrays_that_were_on_a_device_go_back_to_one(cuda):
-    host, device = records.decode(records.encode((np.ones(2), cuda.arange(3))), cuda.asarray)
-    assert (on_device(host), on_device(device)) == (False, True)
-    assert device.tolist() == [0, 1, 2]
+@records.record
+class Split:
+    host: np.ndarray
+    anywhere: Array
+
+
+def test_arrays_go_to_the_readers_device_unless_their_field_is_for_the_host(cuda):
+    sent = Split(np.ones(2), np.ones(1)), cuda.arange(3)
+    split, bare = records.decode(records.encode(sent), cuda.asarray)
+    assert list(map(on_device, (split.host, split.anywhere, bare))) == [False, True, True]
+    assert records.decode(records.encode(bare)).tolist() == [0, 1, 2]
+
+
+def test_decoded_arrays_are_aligned_and_writable():
+    arrays = records.decode(records.encode((np.ones(3, "int8"), np.ones(3), np.ones(1, "float32"))))
+    assert all(array.flags.aligned and array.flags.writeable for array in arrays)
 
 
 @pytest.mark.parametrize("value", [[1], {"a": 1}, len, object(), Parcel("nested", {1})])
@@ -51,5 +63,5 @@ def test_anything_else_is_refused(value):
 
 
 def test_an_array_of_objects_is_not_pickled():
-    with pytest.raises(ValueError, match="pickle"):
+    with pytest.raises(TypeError, match="array of object"):
         records.encode(np.array([None]))

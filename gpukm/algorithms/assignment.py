@@ -41,6 +41,11 @@ def labels_of(block: Block, centres: Centres) -> Array:
     return rows.cache.get("labels", centres.number, lambda: _assign(block, centres))
 
 
+def adopt_labels(block: Block, centres: Centres, labels: Array) -> None:
+    """Have `labels_of` give labels that were found elsewhere."""
+    block.rows(centres.geometry).cache.get("labels", centres.number, lambda: labels)
+
+
 def _assign(block: Block, centres: Centres, halt: Array | None = None) -> Array:
     if len(centres) == 1:
         return block.backend.xp.zeros(len(block), dtype="int32")

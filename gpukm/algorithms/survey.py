@@ -4,7 +4,7 @@ from operator import add
 
 import numpy as np
 
-from gpukm.arrays import to_host
+from gpukm.arrays import Array, to_host
 from gpukm.backends.fixed_point import UNIT_WEIGHTS, Extent
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, Dataset, step
@@ -49,40 +49,53 @@ def count_weighted(block: Block) -> int:
     return len(block) if block.weights is None else int((block.weights > 0).sum())
 
 
+def acceptable_rows(block: Block, geometry: Geometry) -> Array:
+    """For each row, whether it would pass `check_rows` and `check_weights`."""
+    backend = block.backend
+    good = backend.xp.ones(len(block), dtype="bool")
+    for view, domain, _ in _requirements(geometry):
+        rows = block.rows(view)
+        if not _within(backend.survey(rows), domain):
+            for span in backend.spans(len(rows), rows.width):
+                good[span] &= domain.contains(rows.points(span)).all(axis=1)
+    return good if block.weights is None else good & WEIGHTS.contains(block.weights)
+
+
 def check_rows(dataset: Dataset, geometry: Geometry) -> Extent:
     """Refuse any value that the transform or the divergence cannot take.
 
     Returns the extent of the points, unless they are unit rows, which need no second look.
     """
-    extent = dataset.run(extent_of_rows, EUCLIDEAN)
-    owner = f"divergence {geometry.name!r}"
-    if geometry.transform is None:
-        _require(dataset, EUCLIDEAN, extent, geometry.divergence.domain, owner)
-        return extent
-    transform = f"input_transform={geometry.transform!r}"
-    _require(dataset, EUCLIDEAN, extent, TRANSFORM_DOMAINS[geometry.transform], transform)
-    prepared = geometry.plain_mean()
-    extent = dataset.run(extent_of_rows, prepared)
-    _require(dataset, prepared, extent, geometry.divergence.domain, f"after {transform}, {owner}")
+    for view, domain, owner in _requirements(geometry):
+        extent = dataset.run(extent_of_rows, view)
+        if not _within(extent, domain):
+            row, column, value = _found(dataset.run(first_outside, view, domain))
+            raise domain.refusal(f"X at row {row}, column {column}", value, owner)
     return extent
+
+
+def _requirements(geometry: Geometry) -> list[tuple[Geometry, Domain, str]]:
+    """Views of the rows, the domain that each must lie in, and who says so."""
+    owner, domain = f"divergence {geometry.name!r}", geometry.divergence.domain
+    if geometry.transform is None:
+        return [(EUCLIDEAN, domain, owner)]
+    transform = f"input_transform={geometry.transform!r}"
+    return [
+        (EUCLIDEAN, TRANSFORM_DOMAINS[geometry.transform], transform),
+        (geometry.plain_mean(), domain, f"after {transform}, {owner}"),
+    ]
 
 
 def check_weights(dataset: Dataset) -> Extent:
     """Refuse weights that are negative or not finite, and return their extent."""
+    if not dataset.weighted:
+        return UNIT_WEIGHTS
     extent = dataset.run(extent_of_weights, EUCLIDEAN)
-    if extent is not UNIT_WEIGHTS and not _within(extent, WEIGHTS):
+    if not _within(extent, WEIGHTS):
         row, _, value = _found(dataset.run(first_outside, None, WEIGHTS))
         kind = "A negative weight: sample_weight" if value < 0 else "sample_weight"
         raise WEIGHTS.refusal(f"{kind} at row {row}", value, "a weighted sum")
     return extent
-
-
-def _require(
-    dataset: Dataset, geometry: Geometry, extent: Extent, domain: Domain, owner: str
-) -> None:
-    if not _within(extent, domain):
-        row, column, value = _found(dataset.run(first_outside, geometry, domain))
-        raise domain.refusal(f"X at row {row}, column {column}", value, owner)
 
 
 def _within(extent: Extent, domain: Domain) -> bool:

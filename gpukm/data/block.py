@@ -31,6 +31,11 @@ class Columns:
         else:
             self._step, self._before_step = step_number, dict(self.values)
 
+    @property
+    def written(self) -> bool:
+        """Whether the present step has set a column."""
+        return any(self._before_step.get(name) is not array for name, array in self.values.items())
+
     def __getitem__(self, name: str) -> Array:
         return self.values[name]
 

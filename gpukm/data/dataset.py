@@ -20,6 +20,9 @@ class Dataset(ABC):
     Results arrive as arrays of `xp`, and `backend` is where the algorithm's own small work runs.
     """
 
+    weighted = True
+    """False if the rows are known to have no weights, which saves looking."""
+
     def __init__(self, backend: Backend, size: int, width: int, dtype: Any) -> None:
         self.backend, self.size, self.width, self.dtype = backend, size, width, dtype
         self.xp = backend.xp
@@ -42,10 +45,6 @@ class Dataset(ABC):
     def _run(self, step: Step[Any, R], number: int, arguments: tuple[Any, ...]) -> R: ...
 
     @abstractmethod
-    def column(self, name: str) -> Array:
-        """A durable column, whole."""
-
-    @abstractmethod
     def subset(self, column: str, value: int) -> "Dataset":
         """The rows at which a durable column equals `value`, numbered afresh. Some must."""
 
@@ -61,12 +60,13 @@ class LocalDataset(Dataset):
         first = blocks[0]
         size = sum(map(len, blocks))
         super().__init__(first.backend, size, first.values.shape[1], first.values.dtype)
-        self.blocks = list(blocks)
+        self.blocks, self.weighted = list(blocks), first.weights is not None
 
     def _run(self, step: Step[Any, R], number: int, arguments: tuple[Any, ...]) -> R:
         return reduce(step.combine, [step.apply(block, number, arguments) for block in self.blocks])
 
     def column(self, name: str) -> Array:
+        """A durable column, whole."""
         parts = [block.columns[name] for block in self.blocks]
         return parts[0] if len(parts) == 1 else self.xp.concatenate(parts)
 

@@ -49,12 +49,17 @@ def step(
     return register
 
 
+def named(name: str) -> Step[Any, Any]:
+    """The registered step of that name."""
+    return _STEPS[name]
+
+
 def answer(block: Block, request: bytes) -> bytes:
     """Run a request on a block, wherever that is. Only registered steps can be named."""
     with block.backend.activate():
         name, number, arguments = records.decode(request, block.backend.xp.asarray)
-        return records.encode(_STEPS[name].apply(block, number, arguments))
+        return records.encode(named(name).apply(block, number, arguments))
 
 
 def nothing(left: None, right: None) -> None:
-    """The `combine` of a step that only writes columns."""
+    """The `combine` of a step that has no result. A Dataset may put it off until the next."""

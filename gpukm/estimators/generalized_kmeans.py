@@ -22,12 +22,10 @@ from gpukm.data import Dataset
 from gpukm.data.inputs import Placement, beside, open_dataset
 from gpukm.estimators.validation import check_column_order, checked_matrix, note_columns
 from gpukm.models.kmeans import KMeansModel
-from gpukm.models.kmeans_parameters import KMeansParameters, from_json, is_fixed_start, to_json
+from gpukm.models.kmeans_parameters import KMeansParameters, from_json, to_json
 from gpukm.models.parameters import Expected, checked, documented, whole_number
 from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel, write_model
-
-_TYPICAL_PASSES = 30
 
 
 class GeneralizedKMeans(
@@ -66,7 +64,7 @@ class GeneralizedKMeans(
         matrix = checked_matrix(self, X, fitting=True)
         check_column_order(getattr(X, "columns", None), self.init, "init")
         placement = Placement(settings.device, settings.memory_limit)
-        passes = min(settings.max_iter, _TYPICAL_PASSES) * settings.n_init
+        passes = KMeansModel.passes_for(settings)
         k, linear = min(settings.n_clusters, len(matrix)), settings.divergence[0] != "l1"
         with open_dataset(matrix, sample_weight, placement, k, passes, linear) as dataset:
             model = KMeansModel.fit(dataset, settings)
@@ -76,7 +74,8 @@ class GeneralizedKMeans(
         note_columns(self, X, matrix, reset=True)
         self._model, self.labels_ = model, labels
         self._fitted_with = {name: getattr(self, name) for name in vars(settings)}
-        for category, message in _warnings(model, settings):
+        for of_convergence, message in model.warnings(settings):
+            category = ConvergenceWarning if of_convergence else RuntimeWarning
             warnings.warn(message, category, stacklevel=2)
         return self
 
@@ -206,25 +205,6 @@ class GeneralizedKMeans(
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def _warnings(model: KMeansModel, settings: Any) -> Iterator[tuple[type[Warning], str]]:
-    if settings.n_init > 1 and is_fixed_start(settings):
-        yield (
-            RuntimeWarning,
-            f"With init given, all {settings.n_init} runs would be alike; one ran.",
-        )
-    found, k = np.count_nonzero(model.weights), len(model.weights)
-    if found < k:
-        summary = model.summary
-        if not summary.converged:
-            cause = "The last assignment left the others empty. Raise max_iter"
-        elif settings.centroid == "gradient" and model.geometry.averages_gradients:
-            cause = "Under centroid='gradient' a centre can lose all its rows. Try 'mean'"
-        else:
-            cause = "X may have no more distinct rows than that. Lower n_clusters"
-        start = f"Only {found} distinct clusters were found, though n_clusters={k}."
-        yield ConvergenceWarning, f"{start} {cause}, or use empty_cluster='drop'."
 
 
 if GeneralizedKMeans.__doc__:  # Python's -OO strips docstrings.

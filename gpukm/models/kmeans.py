@@ -1,6 +1,7 @@
 """A fitted k-means model: how it is made from a Dataset, how it predicts, and what it saves."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -26,6 +27,7 @@ from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel
 
 _SHORTEST_CENTRE = 1e-30
+_TYPICAL_PASSES = 30
 
 
 @dataclass(eq=False)
@@ -37,6 +39,18 @@ class KMeansModel:
     weights: np.ndarray
     summary: Summary
 
+    @staticmethod
+    def geometry_for(settings: SimpleNamespace) -> Geometry:
+        name, arguments = settings.divergence
+        return Geometry(
+            name, arguments, settings.centroid, settings.input_transform, settings.smoothing
+        )
+
+    @staticmethod
+    def passes_for(settings: SimpleNamespace) -> int:
+        """About how many passes a fit will make, by which its device is chosen."""
+        return int(min(settings.max_iter, _TYPICAL_PASSES) * settings.n_init)
+
     @classmethod
     def fit(cls, dataset: Dataset, settings: SimpleNamespace) -> "KMeansModel":
         """Cluster `dataset` under checked `KMeansParameters`, and write its column `labels`."""
@@ -46,11 +60,7 @@ class KMeansModel:
                 f"X has {dataset.size} rows, fewer than the {settings.n_clusters} clusters asked "
                 f"for. Lower n_clusters (n_samples={dataset.size})."
             )
-        name, arguments = settings.divergence
-        geometry = Geometry(
-            name, arguments, settings.centroid, settings.input_transform, settings.smoothing
-        )
-        problem = Problem.from_input(dataset, geometry)
+        problem = Problem.from_input(dataset, cls.geometry_for(settings))
         start = _start(problem, settings)
         rules = LloydRules(
             settings.max_iter, settings.tol, settings.convergence, settings.empty_cluster
@@ -74,6 +84,28 @@ class KMeansModel:
         )
         summary.elapsed_millis = 1000 * (time.perf_counter() - began)
         return cls(problem.geometry, centres, found.costs.weights, summary)
+
+    def warnings(self, settings: SimpleNamespace) -> Iterator[tuple[bool, str]]:
+        """What the user of a fit should hear: whether it is about convergence, and the words."""
+        if settings.n_init > 1 and is_fixed_start(settings):
+            yield False, f"With init given, all {settings.n_init} runs would be alike; one ran."
+        found, k = np.count_nonzero(self.weights), len(self.weights)
+        if found < k:
+            if not self.summary.converged:
+                cause = "The last assignment left the others empty. Raise max_iter"
+            elif settings.centroid == "gradient" and self.geometry.averages_gradients:
+                cause = "Under centroid='gradient' a centre can lose all its rows. Try 'mean'"
+            else:
+                cause = "X may have no more distinct rows than that. Lower n_clusters"
+            start = f"Only {found} distinct clusters were found, though n_clusters={k}."
+            yield True, f"{start} {cause}, or use empty_cluster='drop'."
+
+    def annotate(self, dataset: Dataset, columns: tuple[str, ...]) -> None:
+        """Write at least `columns`, out of each row's `labels` and `costs`."""
+        if "costs" in columns:
+            self.nearest(dataset, 1)
+        else:
+            self.predict(dataset)
 
     def predict(self, dataset: Dataset) -> None:
         """Write the column `labels`."""

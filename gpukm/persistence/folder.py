@@ -1,15 +1,13 @@
-"""A model's folder: reading verified files from it, and replacing them in one step.
+"""A model's folder, on any file system: reading verified files, and replacing them in one step.
 
 Data files have unique names, and count only once the metadata lists them. So wherever a save
 stops, the metadata describes a whole model: the old one or the new one.
 """
 
-import os
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from gpukm.errors import ModelFormatError
@@ -17,130 +15,128 @@ from gpukm.persistence import metadata
 
 METADATA = "metadata/part-00000.json"
 
-# Only files named like this are ever deleted.
-_OWN_FILE = re.compile(r"gpukm-[0-9a-f]{32}\.parquet|\.gpukm-[0-9a-f]{32}\.json")
-_OWN_FOLDER = re.compile(r"metadata|centers|arrays|arrays/[^/]+")
+# Spark's writers choose their own file names, and a file system may not rename over a file.
+_LISTING = re.compile(r"metadata/part-[^/]+")
+_OWN_FOLDER = r"(metadata|centers|arrays|arrays/[^/]+)/"
+_OWN = re.compile(_OWN_FOLDER + r"(gpukm-[0-9a-f]{32}\.parquet|\.gpukm-[0-9a-f]{32}\.json)?")
 
 
-def unique_file(subfolder: str) -> str:
-    """A path for a data file that no other save will use."""
+class Folder(ABC):
+    """What a file system must do. Names are relative to `root`, with `/` between their parts."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+
+    @abstractmethod
+    def entries(self) -> list[str] | None:
+        """Everything inside, or None if nothing is at `root`.
+
+        A folder's name ends in `/`. If `root` is a file, its own name is the empty string.
+        """
+
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def add(self, subfolder: str, table: bytes) -> tuple[str, bytes]:
+        """Store a Parquet table under a new name. Returns that name, and the bytes under it."""
+
+    @abstractmethod
+    def commit(self, listing: bytes) -> str:
+        """Store metadata so that no reader sees a part of it, and return its name."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """Remove a file, or an empty folder."""
+
+    def locked(self, *, exclusive: bool) -> AbstractContextManager[None]:
+        """Stop one save from removing files that another save, or a load, is using."""
+        return nullcontext()
+
+    def path(self, name: str) -> str:
+        return f"{self.root.rstrip('/')}/{name}"
+
+    def read_metadata(self, entries: list[str]) -> tuple[dict[str, Any], str]:
+        """The verified metadata, and the path of its file."""
+        if not (listings := _listings(entries)):
+            raise ModelFormatError(
+                f"{self.root} is not a saved model: it has no {METADATA}. "
+                "Give the folder that `save` wrote; if that save was interrupted, save again."
+            )
+        file = self.path(listings[0])
+        return metadata.decode(self.read(listings[0]), file), file
+
+    def read_verified(self, entries: list[str], name: str, checksum: str) -> bytes:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise self.leads_outside(name)
+        if name not in entries:
+            raise metadata.damaged(self.path(name), "is missing")
+        content = self.read(name)
+        if metadata.checksum(content) != checksum:
+            raise metadata.damaged(self.path(name), "does not match its checksum")
+        return content
+
+    def leads_outside(self, name: str) -> ModelFormatError:
+        return ModelFormatError(
+            f"The model's file {name} leads outside its folder, {self.root}. "
+            "If it is a link, replace the link with a copy."
+        )
+
+    def claim(self, overwrite: bool) -> list[str]:
+        """Refuse a folder that may not be saved to. Returns what a save makes obsolete."""
+        entries = self.entries() or []
+        if "" in entries:
+            raise FileExistsError(
+                f"{self.root} is a file, and a model is a folder. Choose another path."
+            )
+        listed: set[str] = set()
+        for name in (listings := _listings(entries)):
+            listed |= self._files_listed_by(name)
+        if listings and not overwrite:
+            raise FileExistsError(f"{self.root} holds a model. Pass overwrite=True to replace it.")
+        # With no metadata, entries of our own are what an interrupted first save left behind.
+        if not listings and (stranger := next((e for e in entries if not _OWN.fullmatch(e)), None)):
+            raise FileExistsError(
+                f"{self.root} is not a saved model: it holds {stranger}. "
+                "Choose a new or empty folder."
+            )
+        return [name for name in entries if name in listed or _OWN.fullmatch(name)]
+
+    def _files_listed_by(self, name: str) -> set[str]:
+        try:
+            checksums = metadata.recognise(self.read(name), self.path(name)).get("checksums")
+        except ModelFormatError as error:
+            raise FileExistsError(
+                f"{self.root} holds no model that this release can replace. Choose another path, "
+                f"or delete the folder yourself. ({error})"
+            ) from error
+        files = checksums if isinstance(checksums, dict) else ()
+        return {name, *(file for file in files if re.match(_OWN_FOLDER, file))}
+
+    def sweep(self, obsolete: list[str], listing: str) -> None:
+        """Remove earlier metadata, then the files that it listed, then folders left empty."""
+        for name in reversed(_listings(obsolete)):
+            if name != listing:
+                self.remove(name)
+        left = set(self.entries() or ())
+        for name in sorted(left.intersection(obsolete) - {listing}, reverse=True):
+            if not (name.endswith("/") and any(e != name and e.startswith(name) for e in left)):
+                # The model is saved by now. What cannot go yet is harmless.
+                with suppress(OSError):
+                    self.remove(name)
+                    left.remove(name)
+
+
+def unique_table(subfolder: str) -> str:
+    """A name for a data file that no other save will use."""
     return f"{subfolder}/gpukm-{uuid.uuid4().hex}.parquet"
 
 
-def read_metadata(root: Path) -> dict[str, Any]:
-    file = root / METADATA
-    if not file.is_file():
-        raise ModelFormatError(
-            f"{root} is not a saved model: it has no {METADATA}. "
-            "Give the folder that `save` wrote; if that save was interrupted, save again."
-        )
-    return metadata.decode(file.read_bytes(), file)
+def unique_draft() -> str:
+    """A name for metadata that is being written. Spark reads no name that starts with a dot."""
+    return f"metadata/.gpukm-{uuid.uuid4().hex}.json"
 
 
-def read_file(root: Path, name: str, checksum: str) -> bytes:
-    file = _inside(root, name)
-    if not file.is_file():
-        raise metadata.damaged(file, "is missing")
-    content = file.read_bytes()
-    if metadata.checksum(content) != checksum:
-        raise metadata.damaged(file, "does not match its checksum")
-    return content
-
-
-def commit(root: Path, files: dict[str, bytes], listing: bytes, *, overwrite: bool) -> None:
-    """Make `files`, with the metadata `listing`, the model in `root`."""
-    if root.exists() and not root.is_dir():
-        raise FileExistsError(f"{root} is a file, and a model is a folder. Choose another path.")
-    root.mkdir(parents=True, exist_ok=True)
-    draft = f"metadata/.gpukm-{uuid.uuid4().hex}.json"  # Spark reads no name that starts with ".".
-    with locked(root, exclusive=True):
-        _require_vacant(root, overwrite)
-        for name, content in {**files, draft: listing}.items():
-            _write_durably(_inside(root, name), content)
-        (root / draft).replace(root / METADATA)
-        _sync_folder((root / METADATA).parent)
-        _sweep(root, keep={Path(name).name for name in files})
-
-
-@contextmanager
-def locked(root: Path, *, exclusive: bool) -> Iterator[None]:
-    """Stop one save's sweep from removing files that another save, or a load, is using.
-
-    The lock ends with the process, so a killed save leaves none. Where folders cannot be locked
-    (Windows, some network file systems), a save is still atomic against interruption.
-    """
-    with ExitStack() as stack:
-        with suppress(ImportError, OSError):
-            import fcntl
-
-            descriptor = os.open(root, os.O_RDONLY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
-        yield
-
-
-def _inside(root: Path, name: str) -> Path:
-    file = root / name
-    if not file.resolve().is_relative_to(root.resolve()):
-        raise ModelFormatError(
-            f"The model's file {name} leads outside its folder, {root}. "
-            "If it is a link, replace the link with a copy."
-        )
-    return file
-
-
-def _require_vacant(root: Path, overwrite: bool) -> None:
-    file = root / METADATA
-    if file.is_file():
-        try:
-            metadata.recognise(file.read_bytes(), file)
-        except ModelFormatError as error:
-            raise FileExistsError(
-                f"{root} holds no model that this release can replace. Choose another path, "
-                f"or delete the folder yourself. ({error})"
-            ) from error
-        if not overwrite:
-            raise FileExistsError(f"{root} holds a model. Pass overwrite=True to replace it.")
-    # With no metadata, entries of our own are what an interrupted first save left behind.
-    elif stranger := next((path for path in root.rglob("*") if not _is_own(root, path)), None):
-        raise FileExistsError(
-            f"{root} is not a saved model: it holds {stranger.relative_to(root)}. "
-            "Choose a new or empty folder."
-        )
-
-
-def _is_own(root: Path, path: Path) -> bool:
-    if not path.parent.resolve().is_relative_to(root.resolve()) or path.is_symlink():
-        return False
-    if path.is_dir():
-        return bool(_OWN_FOLDER.fullmatch(path.relative_to(root).as_posix()))
-    return bool(_OWN_FILE.fullmatch(path.name)) and _is_own(root, path.parent)
-
-
-def _sweep(root: Path, keep: set[str]) -> None:
-    """Remove the files of earlier saves, and the array folders that this leaves empty."""
-    for path in sorted(root.rglob("*"), reverse=True):  # A folder's files come before it.
-        if path.name not in keep and _is_own(root, path):
-            # The model is saved by now. What cannot go yet is harmless, and goes next time.
-            with suppress(OSError):
-                if path.is_dir():
-                    path.rmdir()
-                else:
-                    path.unlink()
-
-
-def _write_durably(file: Path, content: bytes) -> None:
-    """Write `file` through to the disk, so that a power cut cannot reorder it and the commit."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("xb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    _sync_folder(file.parent)
-
-
-def _sync_folder(path: Path) -> None:
-    with ExitStack() as stack, suppress(OSError):  # Not every system can open a folder.
-        descriptor = os.open(path, os.O_RDONLY)
-        stack.callback(os.close, descriptor)
-        os.fsync(descriptor)
+def _listings(entries: list[str]) -> list[str]:
+    """The metadata files. The first is the one that counts."""
+    return sorted(filter(_LISTING.fullmatch, entries), key=lambda name: (name != METADATA, name))

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ def checksum(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
-def damaged(file: Path, problem: str) -> ModelFormatError:
+def damaged(file: str, problem: str) -> ModelFormatError:
     return ModelFormatError(
         f"The saved model is damaged: {file} {problem}. "
         "Copy the whole folder again from its source, or save the model again to a new folder."
@@ -34,7 +33,7 @@ def encode(document: dict[str, Any]) -> bytes:
     return json.dumps(strict, allow_nan=False, separators=(",", ":")).encode() + b"\n"
 
 
-def decode(content: bytes, file: Path) -> dict[str, Any]:
+def decode(content: bytes, file: str) -> dict[str, Any]:
     """The document that `encode` was given, once its version and checksum have passed."""
     strict = recognise(content, file)
     checksums = strict.get("checksums")
@@ -44,7 +43,7 @@ def decode(content: bytes, file: Path) -> dict[str, Any]:
     return _from_strict(strict)
 
 
-def recognise(content: bytes, file: Path) -> dict[str, Any]:
+def recognise(content: bytes, file: str) -> dict[str, Any]:
     """Parse metadata, requiring only that it is gpukm's, in a format that this release knows."""
     try:
         strict = json.loads(content)

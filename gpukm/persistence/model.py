@@ -4,13 +4,16 @@ import os
 import time
 import uuid
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpukm.errors import ModelFormatError
-from gpukm.persistence import folder, metadata, tables
+from gpukm.persistence import metadata, tables
+from gpukm.persistence.folder import Folder
+from gpukm.persistence.local import LocalFolder
+
+Place = str | os.PathLike[str] | Folder
 
 # Spark parses this field, and expects `defaultParamMap` from 2.4 on. It is a constant, so that
 # a model is the same whichever Spark wrote it, or none.
@@ -36,27 +39,31 @@ class SavedModel:
     uid: str = field(default_factory=lambda: f"gpukm_{uuid.uuid4().hex[:12]}")
 
 
-def write_model(
-    path: str | os.PathLike[str], model: SavedModel, *, overwrite: bool = False
-) -> None:
+def write_model(path: Place, model: SavedModel, *, overwrite: bool = False) -> None:
     """Save `model` in the folder `path`. A save that stops part-way changes no model there.
 
     Raises `FileExistsError` if `path` holds a model and `overwrite` is false, or holds anything
     that is not a model.
     """
     # Everything is encoded first, so that a model which cannot be saved touches no file.
-    centers_file = folder.unique_file("centers")
-    files = {centers_file: tables.encode_centers(model.centers, model.weights)}
-    arrays = {}
+    contents = {"centers": tables.encode_centers(model.centers, model.weights)}
     for name, array in model.arrays.items():
         if not name.isidentifier():
             raise ValueError(
                 f"The array name {name!r} names a folder, so it must be an identifier."
             )
-        file = folder.unique_file(f"arrays/{name}")
-        files[file] = tables.encode_array(name, array)
-        arrays[name] = {"file": file, **tables.layout(array)}
+        contents[f"arrays/{name}"] = tables.encode_array(name, array)
+    _listing(model, dict.fromkeys(contents, ("", b"")))
 
+    folder = _as_folder(path)
+    with folder.locked(exclusive=True):
+        obsolete = folder.claim(overwrite)
+        stored = {subfolder: folder.add(subfolder, table) for subfolder, table in contents.items()}
+        folder.sweep(obsolete, folder.commit(_listing(model, stored)))
+
+
+def _listing(model: SavedModel, stored: dict[str, tuple[str, bytes]]) -> bytes:
+    """The metadata, given the name and the bytes of the file in each subfolder."""
     document = {
         "class": f"gpukm.spark.{model.estimator}Model",
         "timestamp": time.time_ns() // 1_000_000,
@@ -67,35 +74,44 @@ def write_model(
         "estimator": model.estimator,
         "params": model.params,
         "state": model.state,
-        "centers": {"file": centers_file},
-        "arrays": arrays,
-        "checksums": {file: metadata.checksum(content) for file, content in files.items()},
+        "centers": {"file": stored["centers"][0]},
+        "arrays": {
+            name: {"file": stored[f"arrays/{name}"][0], **tables.layout(array)}
+            for name, array in model.arrays.items()
+        },
+        "checksums": {file: metadata.checksum(content) for file, content in stored.values()},
     }
-    folder.commit(Path(path), files, metadata.encode(document), overwrite=overwrite)
+    return metadata.encode(document)
 
 
-def read_model(path: str | os.PathLike[str]) -> SavedModel:
+def read_model(path: Place) -> SavedModel:
     """Read the model in the folder `path`, verifying every checksum.
 
     Raises `ModelFormatError` if it is no model, is damaged, or comes from a newer release.
     """
-    root = Path(path)
-    if not root.exists():
-        raise FileNotFoundError(f"There is no saved model at {root}: the path does not exist.")
-    with folder.locked(root, exclusive=False):
-        document = folder.read_metadata(root)
+    folder = _as_folder(path)
+    with folder.locked(exclusive=False):
+        if (entries := folder.entries()) is None:
+            raise FileNotFoundError(
+                f"There is no saved model at {folder.root}: the path does not exist."
+            )
+        document, file = folder.read_metadata(entries)
         try:
-            return _assemble(root, document)
+            return _assemble(folder, entries, document)
         except ModelFormatError:
             raise
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             problem = f"does not describe the model's files ({error!r})"
-            raise metadata.damaged(root / folder.METADATA, problem) from error
+            raise metadata.damaged(file, problem) from error
 
 
-def _assemble(root: Path, document: dict[str, Any]) -> SavedModel:
+def _as_folder(path: Place) -> Folder:
+    return path if isinstance(path, Folder) else LocalFolder(path)
+
+
+def _assemble(folder: Folder, entries: list[str], document: dict[str, Any]) -> SavedModel:
     def content(entry: dict[str, Any]) -> bytes:
-        return folder.read_file(root, entry["file"], document["checksums"][entry["file"]])
+        return folder.read_verified(entries, entry["file"], document["checksums"][entry["file"]])
 
     centers, weights = tables.decode_centers(content(document["centers"]))
     arrays = {

@@ -26,7 +26,7 @@ def encode_centers(centers: np.ndarray, weights: np.ndarray) -> bytes:
 
 def decode_centers(content: bytes) -> tuple[np.ndarray, np.ndarray]:
     """The centres and their weights."""
-    table = _read(content).sort_by("center_id")
+    table = read(content).sort_by("center_id")
     values = table["vector"].combine_chunks().flatten()
     return values.to_numpy().reshape(len(table), -1).copy(), table["weight"].to_numpy().copy()
 
@@ -53,7 +53,7 @@ def encode_array(name: str, array: np.ndarray) -> bytes:
 
 def decode_array(content: bytes, descr: Any, shape: list[int]) -> np.ndarray:
     dtype = np.lib.format.descr_to_dtype(descr)
-    values = _read(content)["value"].to_numpy()
+    values = read(content)["value"].to_numpy()
     if not _is_number(dtype) and dtype.kind not in "OU":
         values = np.frombuffer(b"".join(values), dtype)
     return np.array(values, dtype).reshape(shape)
@@ -73,7 +73,7 @@ def _write(**columns: Any) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def _read(content: bytes) -> Any:
+def read(content: bytes) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -11,29 +11,10 @@ from gpukm.backends.rows import Cache
 from gpukm.data import step, steps
 from tests.fits import blocks_of, plain_dataset
 from tests.hostile import HostileDataset
+from tests.probes import contents, increment, number_rows
 
 X = np.arange(24.0).reshape(12, 2)
 WEIGHTS = np.arange(1.0, 13)
-
-
-@step(add)
-def contents(block):
-    """Tuples join in order, so the result shows the order of the blocks too."""
-    table = np.column_stack([to_host(block.values), to_host(block.weights)]).tolist()
-    return tuple((block.offset + i, *row) for i, row in enumerate(table))
-
-
-@step(steps.nothing)
-def write_columns(block):
-    numbers = block.backend.xp.arange(block.offset, block.offset + len(block))
-    block.columns["count"], block.columns["third"] = numbers, numbers % 3
-    block.columns["negated"] = -block.values[:, :1]
-
-
-@step(add)
-def increment(block, amount):
-    block.columns["count"] = block.columns["count"] + amount
-    return int(block.columns["count"].sum())
 
 
 def numbered(values, weights):
@@ -47,14 +28,14 @@ def dataset(request, backend):
     return HostileDataset(backend, X, WEIGHTS, most_blocks=8)
 
 
-def test_a_step_sees_each_row_once_in_order_under_its_own_number(dataset):
+def test_a_step_sees_each_row_once_under_its_own_number(dataset):
     assert (dataset.size, dataset.width, dataset.dtype) == (12, 2, np.float64)
     for _ in range(10):
-        np.testing.assert_array_equal(dataset.run(contents), numbered(X, WEIGHTS))
+        np.testing.assert_array_equal(sorted(dataset.run(contents)), numbered(X, WEIGHTS))
 
 
 def test_a_durable_column_takes_each_step_once(dataset):
-    dataset.run(write_columns)
+    dataset.run(number_rows)
     totals = [dataset.run(increment, 10) for _ in range(20)]
     assert totals == [66 + 120 * done for done in range(1, 21)]
     np.testing.assert_array_equal(to_host(dataset.column("count")), np.arange(12) + 200)
@@ -62,26 +43,26 @@ def test_a_durable_column_takes_each_step_once(dataset):
 
 def test_a_retried_request_counts_once_and_a_new_one_counts_again(backend):
     (block,) = blocks_of(backend, X)
-    steps.answer(block, write_columns.request(1, ()))
+    steps.answer(block, number_rows.request(1, ()))
     answers = [steps.answer(block, increment.request(number, (1,))) for number in (2, 2, 2, 3)]
     assert list(map(records.decode, answers)) == [78, 78, 78, 90]
 
 
 def test_a_subset_keeps_its_rows_and_weights_and_numbers_them_afresh(dataset):
-    dataset.run(write_columns)
+    dataset.run(number_rows)
     subset = dataset.subset("third", 2)
     assert subset.size == 4
-    np.testing.assert_array_equal(subset.run(contents), numbered(X[2::3], WEIGHTS[2::3]))
+    np.testing.assert_array_equal(sorted(subset.run(contents)), numbered(X[2::3], WEIGHTS[2::3]))
     with pytest.raises(ValueError, match="No row has third equal to 5"):
         dataset.subset("third", 5)
 
 
 def test_a_derived_dataset_has_the_column_as_rows_and_columns_of_its_own(dataset):
-    dataset.run(write_columns)
+    dataset.run(number_rows)
     derived = dataset.derive("negated")
     assert (derived.size, derived.width) == (12, 1)
-    np.testing.assert_array_equal(derived.run(contents), numbered(-X[:, :1], WEIGHTS))
-    derived.run(write_columns)
+    np.testing.assert_array_equal(sorted(derived.run(contents)), numbered(-X[:, :1], WEIGHTS))
+    derived.run(number_rows)
     np.testing.assert_array_equal(to_host(dataset.column("negated")), -X[:, :1])
 
 

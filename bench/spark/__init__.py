@@ -1,0 +1,1 @@
+"""gpukm.spark beside MLlib, on local[2]."""

@@ -1,0 +1,83 @@
+"""A model's folder on this machine's own file system."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gpukm.persistence.folder import METADATA, Folder, unique_draft, unique_table
+
+
+class LocalFolder(Folder):
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        super().__init__(os.fspath(root))
+        self._root = Path(root)
+
+    def entries(self) -> list[str] | None:
+        if not self._root.is_dir():
+            return [""] if self._root.exists() else None
+        # A link is listed as a file, and not followed.
+        return [
+            path.relative_to(self._root).as_posix() + "/" * (path.is_dir() > path.is_symlink())
+            for path in self._root.rglob("*")
+        ]
+
+    def read(self, name: str) -> bytes:
+        return self._inside(name).read_bytes()
+
+    def add(self, subfolder: str, table: bytes) -> tuple[str, bytes]:
+        name = unique_table(subfolder)
+        _write_durably(self._inside(name), table)
+        return name, table
+
+    def commit(self, listing: bytes) -> str:
+        draft = self._inside(unique_draft())
+        _write_durably(draft, listing)
+        draft.replace(self._root / METADATA)
+        _sync_folder(draft.parent)
+        return METADATA
+
+    def remove(self, name: str) -> None:
+        if name.endswith("/"):
+            (self._root / name).rmdir()
+        else:
+            (self._root / name).unlink()
+
+    @contextmanager
+    def locked(self, *, exclusive: bool) -> Iterator[None]:
+        """The lock ends with the process, so a killed save leaves none. Where folders cannot be
+        locked (Windows, some network file systems), a save is still atomic against interruption.
+        """
+        if exclusive and not self._root.exists():
+            self._root.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            with suppress(ImportError, OSError):
+                import fcntl
+
+                descriptor = os.open(self._root, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            yield
+
+    def _inside(self, name: str) -> Path:
+        file = self._root / name
+        if not file.resolve().is_relative_to(self._root.resolve()):
+            raise self.leads_outside(name)
+        return file
+
+
+def _write_durably(file: Path, content: bytes) -> None:
+    """Write `file` through to the disk, so that a power cut cannot reorder it and the commit."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("xb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+    _sync_folder(file.parent)
+
+
+def _sync_folder(path: Path) -> None:
+    with ExitStack() as stack, suppress(OSError):  # Not every system can open a folder.
+        descriptor = os.open(path, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        os.fsync(descriptor)

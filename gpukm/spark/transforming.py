@@ -1,0 +1,53 @@
+"""Adding a model's outputs to a DataFrame, as one struct. Every other column stays in the JVM."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
+
+from gpukm.spark import cross_join
+from gpukm.spark.columns import Features
+from gpukm.spark.engine.labelling import HANDLE_INVALID, Labeller
+from gpukm.spark.shipping import shipped
+
+_SQL_TYPES = {"int32": "int", "float64": "double"}
+
+
+def in_python(
+    frame: DataFrame, features: Features, labeller: Labeller, kinds: Sequence[type], name: str
+) -> DataFrame:
+    """By a UDF. `mapInArrow` would send every column to Python, and block filter pushdown."""
+    call = shipped(labeller, kinds)
+    schema = ", ".join(f"{column} {_SQL_TYPES[kind]}" for column, kind in labeller.outputs.items())
+
+    def through_pandas(*series):  # type: ignore[no-untyped-def]
+        arrays = map(pa.array, series, types)
+        return pa.RecordBatch.from_struct_array(call(*arrays)).to_pandas()
+
+    def through_arrow(*arrays: pa.Array) -> pa.Array:
+        return call(*arrays)
+
+    if hasattr(sql, "arrow_udf"):
+        label = sql.arrow_udf(through_arrow, schema)
+    else:  # Before Spark 4.1.
+        types = labeller.input_types(features.dtype)
+        label = sql.pandas_udf(through_pandas, schema)
+    if features.vector is not None:
+        # Spark would feed the UDF straight from a columnar scan, and then fail on the vector type.
+        frame = frame.coalesce(2**31 - 1)
+    return frame.withColumn(name, label(*features.columns.values()))
+
+
+def in_sql(frame: DataFrame, features: Features, model: Any, strict: bool, name: str) -> DataFrame:
+    """By a cross join, with no Python on the executors."""
+    cross_join.require_euclidean(model.geometry)
+    frame = cross_join.with_nearest(frame, features.as_array(), model.geometry, model.centres, name)
+    if not strict:
+        return frame
+    message = (
+        f"A row of the features column is null, has not the model's {model.centres.shape[1]} "
+        f"features, or holds NaN or a value that the model cannot take. {HANDLE_INVALID}"
+    )
+    return frame.withColumn(name, sql.coalesce(name, sql.raise_error(message)))
