@@ -4,12 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 ITERATIONS = 20
 
 _CHUNK_VALUES = 1 << 21
 _OFFSET = 3.0
 _BACKGROUND_SHARE = 0.05
+_STOP_WORDS = 50
+_WORD_SOURCES = 0.25, 0.15, 0.6
 
 
 class Shape(NamedTuple):
@@ -62,9 +65,36 @@ def unit_interval_clusters(shape: Shape, seed: int = 0) -> np.ndarray:
     return X
 
 
-def starting_centers(X: np.ndarray, k: int) -> np.ndarray:
+def documents(shape: Shape, entries: int, seed: int = 0) -> sparse.csr_matrix:
+    """float32 TF-IDF rows of unit length, with about `entries` words each, on overlapping topics.
+
+    Words follow Zipf's law, less its commonest, as after a stop list. Each topic ranks them in an
+    order of its own, and a document draws on two topics and on the common order.
+    """
+    n, d, k = shape
+    rng = np.random.default_rng(seed)
+    rows = np.repeat(np.arange(n), rng.poisson(entries * rng.gamma(4, 1 / 4, n)) + 1)
+    ranks = (_STOP_WORDS * (1 + d / _STOP_WORDS) ** rng.random(len(rows))).astype(int) - _STOP_WORDS
+    topics = rng.integers(2 * k, size=(n, 3))
+    topics[:, 2] = 2 * k
+    source = topics[rows, rng.choice(3, len(rows), p=_WORD_SOURCES)]
+    words = rng.permutation(d)[(ranks + rng.integers(d, size=2 * k + 1)[source]) % d]
+    X = sparse.csr_matrix((np.ones(len(rows), np.float32), (rows, words)), (n, d))
+    return tf_idf(X)
+
+
+def tf_idf(counts: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Counts weighted by the rarity of their words, in rows of unit length."""
+    X, (n, d) = counts.astype(np.float32), counts.shape
+    X.data *= 1 + np.log((1 + n) / (1 + np.bincount(X.indices, minlength=d)))[X.indices]
+    X.data /= np.repeat(np.sqrt(np.ravel(X.power(2).sum(axis=1))), np.diff(X.indptr))
+    return X
+
+
+def starting_centers(X: np.ndarray | sparse.csr_matrix, k: int) -> np.ndarray:
     """k rows, drawn without replacement, from which every library starts."""
-    return X[np.random.default_rng(0).choice(len(X), k, replace=False)]
+    rows = X[np.random.default_rng(0).choice(X.shape[0], k, replace=False)]
+    return rows.toarray() if sparse.issparse(rows) else rows
 
 
 def _short(count: int) -> str:

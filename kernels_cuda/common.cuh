@@ -21,6 +21,9 @@ __device__ __forceinline__ long long warps_in_grid() {
     return static_cast<long long>(gridDim.x) * (blockDim.x / WARP);
 }
 
+__device__ __forceinline__ long long thread_in_grid() { return warp_in_grid() * WARP + lane_id(); }
+__device__ __forceinline__ long long threads_in_grid() { return warps_in_grid() * WARP; }
+
 // The sum over each aligned group of `Lanes` lanes, in every lane of the group.
 template <int Lanes = WARP, typename T>
 __device__ __forceinline__ T lane_sum(T value) {

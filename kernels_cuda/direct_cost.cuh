@@ -41,9 +41,7 @@ __device__ double direct_cost(const Rows& rows, const double* centres, int pairs
         for (int column = 0; column < columns && lane < pairs; ++column)
             sum += scratch.terms[lane][column];
     }
-    if (lane >= pairs || sum != sum) return infinity<double>();
-    if (Divergence::directional && rows.scales && rows.scales[row] == 0) return 1;
-    return fmax(Divergence::weight * sum, 0.0);
+    return lane < pairs ? rows.finished_cost<Divergence>(row, sum) : infinity<double>();
 }
 
 #endif

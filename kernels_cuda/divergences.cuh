@@ -2,6 +2,7 @@
 //
 // D(x, y) is `weight` times the sum of `term` over the columns. Each formula keeps the order of
 // operations of its twin, and files are compiled without contraction, so the two round alike.
+// `generator` and `magnitude` are one column's share of theirs; only error bounds use the second.
 // A kernel file is compiled for one functor, named by the macro DIVERGENCE.
 #ifndef GPUKM_DIVERGENCES_CUH
 #define GPUKM_DIVERGENCES_CUH
@@ -17,11 +18,13 @@ struct Separable {
     static constexpr double weight = 1;
     static constexpr bool manhattan = false;
     static constexpr bool directional = false;  // A row of zeros is at 1 from everything.
+    __device__ static double magnitude(double) { return 0; }
 };
 
 struct SquaredEuclidean : Separable {
     static constexpr double weight = 0.5;
     __device__ static double term(double x, double y, double) { return (x - y) * (x - y); }
+    __device__ static double generator(double x, double) { return 0.5 * x * x; }
     __device__ static double grad(double x, double) { return x; }
 };
 
@@ -33,6 +36,7 @@ struct Spherical : SquaredEuclidean {
 struct L1 : Separable {
     static constexpr bool manhattan = true;
     __device__ static double term(double x, double y, double) { return fabs(x - y); }
+    __device__ static double generator(double x, double) { return fabs(x); }
     __device__ static double grad(double x, double) { return (x > 0) - (x < 0); }
 };
 
@@ -40,10 +44,13 @@ struct GeneralizedI : Separable {
     __device__ static double term(double x, double y, double floor) {
         return x_log_ratio(x, y, floor) + (y - x);
     }
+    __device__ static double generator(double x, double floor) { return x * (grad(x, floor) - 1); }
     __device__ static double grad(double x, double floor) { return log(smooth(x, floor)); }
+    __device__ static double magnitude(double x) { return x; }
 };
 
 struct KullbackLeibler : GeneralizedI {
+    __device__ static double generator(double x, double floor) { return x * log(smooth(x, floor)); }
     __device__ static double grad(double x, double floor) { return log(smooth(x, floor)) + 1; }
 };
 
@@ -52,16 +59,22 @@ struct ItakuraSaito : Separable {
         const double ratio = smooth(x, floor) / smooth(y, floor);
         return (ratio - 1) - log(ratio);
     }
+    __device__ static double generator(double x, double floor) { return -log(smooth(x, floor)); }
     __device__ static double grad(double x, double floor) { return -1 / smooth(x, floor); }
+    __device__ static double magnitude(double) { return 1; }
 };
 
 struct Logistic : Separable {
     __device__ static double term(double x, double y, double floor) {
         return x_log_ratio(x, y, floor) + x_log_ratio(1 - x, 1 - y, floor);
     }
+    __device__ static double generator(double x, double floor) {
+        return x * log(smooth(x, floor)) + (1 - x) * log(smooth(1 - x, floor));
+    }
     __device__ static double grad(double x, double floor) {
         return log(smooth(x, floor)) - log(smooth(1 - x, floor));
     }
+    __device__ static double magnitude(double) { return 1; }
 };
 
 #endif

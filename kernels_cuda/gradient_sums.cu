@@ -2,23 +2,15 @@
 //
 //   totals[k, limbs, d + 1] += digits of the rows that joined - digits of the rows that left
 //
-// Digits are integers (gpukm/backends/fixed_point.py), so the order of the atomics changes nothing.
 // A warp finds the changed rows among 32, and deals their cells to its lanes. Totals that are small
 // enough to be contended are summed in shared memory first. Limited by the rate of atomics in the
 // first iteration, and later by reading the labels.
 #include "common.cuh"
+#include "digits.cuh"
 #include "ptx.cuh"
 #include "rows.cuh"
 
 constexpr int THREADS = 256;
-
-using Digit = unsigned long long;  // Two's complement makes unsigned addition serve for signed.
-
-struct FixedPoint {
-    const double* factors;
-    double radix;
-    int limbs;
-};
 
 struct Move {
     int row, joined, left;  // The row counts from the first of the warp's 32; `left` may be -1.
@@ -26,20 +18,8 @@ struct Move {
 
 __device__ void move_cell(const Rows& rows, const FixedPoint& format, long long row,
                           const Move& move, int column, Digit* totals) {
-    const long long pitch = rows.width + 1;
     const double value = column < rows.width ? rows.lifted<DIVERGENCE>(row, column) : 1.0;
-    double rest = value * rows.weight(row) * format.factors[column];
-    for (long long limb = 0; limb < format.limbs && rest != 0; ++limb) {
-        const double whole = rint(rest);
-        rest = (rest - whole) * format.radix;
-        if (whole == 0) continue;
-        const Digit digit = static_cast<Digit>(__double2ll_rn(whole));
-        const auto cell = [&](long long cluster) {
-            return totals + (cluster * format.limbs + limb) * pitch + column;
-        };
-        atomicAdd(cell(move.joined), digit);
-        if (move.left >= 0) atomicAdd(cell(move.left), 0 - digit);
-    }
+    format.move(value * rows.weight(row), column, move.joined, move.left, rows.width + 1, totals);
 }
 
 // With null `previous` every row joins. `shared_cells` is the size of the totals, or 0 if they are

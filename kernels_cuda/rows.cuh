@@ -5,6 +5,7 @@
 #ifndef GPUKM_ROWS_CUH
 #define GPUKM_ROWS_CUH
 
+#include "common.cuh"
 #include "divergences.cuh"
 
 struct Rows {
@@ -24,7 +25,11 @@ struct Rows {
     int dual;
 
     __device__ double point(long long row, int column) const {
-        const long long at = row * row_step + column * column_step;
+        return point_at(row, row * row_step + column * column_step);
+    }
+
+    // The value at a place in `values` that belongs to `row`.
+    __device__ double point_at(long long row, long long at) const {
         double x = is_double ? static_cast<const double*>(values)[at]
                              : static_cast<const float*>(values)[at];
         x = takes_log1p ? log1p(x) : x + offset;
@@ -32,6 +37,14 @@ struct Rows {
     }
 
     __device__ double weight(long long row) const { return weights ? weights[row] : 1.0; }
+
+    // A row's cost, from the sum of its terms.
+    template <class Divergence>
+    __device__ double finished_cost(long long row, double sum) const {
+        if (sum != sum) return infinity<double>();
+        if (Divergence::directional && scales && scales[row] == 0) return 1;
+        return fmax(Divergence::weight * sum, 0.0);
+    }
 
     // What is averaged into a centre.
     template <class Divergence>

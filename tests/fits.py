@@ -38,7 +38,7 @@ def assert_identical(first, second):
 
 def blocks_of(backend, X, weights=None, cuts=()):
     """Host rows as blocks on a back end, cut before each row in `cuts`."""
-    starts, put = [0, *cuts], backend.xp.asarray
+    starts, put = [0, *cuts], backend.put
     return [
         Block(backend, put(X[a:b]), None if weights is None else put(weights[a:b]), a)
         for a, b in zip(starts, [*cuts, len(X)], strict=True)

@@ -15,11 +15,11 @@ from gpukm.data import Block, Dataset, steps
 
 
 class HostileDataset(Dataset):
-    """Host or device rows on `backend`. `mischief` counts what has been done to them."""
+    """Dense or sparse rows on `backend`. `mischief` counts what has been done to them."""
 
     def __init__(self, backend, values, weights=None, seed=0, most_blocks=4):
         super().__init__(backend, *values.shape, values.dtype)
-        self.values = self.xp.asarray(values)
+        self.values = backend.put(values)
         self.weights = None if weights is None else self.xp.asarray(weights)
         self.random, self.most_blocks = random.Random(seed), most_blocks
         self.mischief = Counter()

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpukm.algorithms.problem import Update
 from gpukm.arrays import Array, namespace, to_host
+from gpukm.backends import Backend
 from gpukm.divergences.geometry import Geometry
 
 
@@ -21,6 +22,7 @@ class Course(NamedTuple):
 
 
 _BATCH_ENTRIES = 2**14
+_ORIGIN_SAMPLE = 32
 _MOST_CANCELLATION = 1e7
 """Terms this much larger than the cost still leave it nine digits."""
 
@@ -28,8 +30,8 @@ _MOST_CANCELLATION = 1e7
 class History:
     """Iterations are evaluated in batches, since for small centres the calls cost the most."""
 
-    def __init__(self, geometry: Geometry) -> None:
-        self.geometry = geometry
+    def __init__(self, geometry: Geometry, backend: Backend) -> None:
+        self.geometry, self.backend = geometry, backend
         self.measured: list[float] = []
         """Exact costs, where the loop takes them."""
         self._pending: list[tuple[Array, ...]] = []
@@ -66,19 +68,19 @@ class History:
     def _evaluate(self) -> None:
         if not self._pending:
             return
-        xp, geometry = namespace(self._pending[0][0]), self.geometry
+        xp, geometry = self.backend.xp, self.geometry
         centres, weights, means, moved_from, moved_to = (
             arrays[0][None] if len(arrays) == 1 else xp.concatenate([a[None] for a in arrays])
             for arrays in zip(*self._pending, strict=True)
         )
         self._pending.clear()
-        self._movements.append(largest_movement(moved_from, moved_to))
+        self._movements.append(largest_movement(self.backend, moved_from, moved_to))
         if self.measured:
             return
         if self._origin is None:
-            self._origin = geometry.middle(means[0])
-        references = geometry.points(centres), self._origin
-        terms = xp.stack([weights * geometry.cost(means, point) for point in references], axis=1)
+            self._origin = geometry.middle(means[0, :: -(-means.shape[1] // _ORIGIN_SAMPLE)])
+        costs = self.backend.by_rows(self._costs_of_means, _as_rows(means), _as_rows(centres))
+        terms = xp.stack([weights * cost.reshape(weights.shape) for cost in costs], axis=1)
         before = terms[:1] if self._last_terms is None else self._last_terms
         self._last_terms = terms[-1:]
         if before.shape[-1] != terms.shape[-1]:  # Clusters were dropped, so they no longer pair up.
@@ -86,6 +88,10 @@ class History:
             self._note_falls(terms[:-1], terms[1:])
         else:
             self._note_falls(xp.concatenate([before, terms[:-1]]), terms)
+
+    def _costs_of_means(self, means: Array, centres: Array) -> tuple[Array, Array]:
+        cost = self.geometry.rough_cost
+        return cost(means, self.geometry.points(centres)), cost(means, self._origin)
 
     def _note_falls(self, before: Array, after: Array) -> None:
         """From terms of shape (iteration, centre or origin, cluster).
@@ -98,8 +104,18 @@ class History:
         self._cancelled.append((after[:, 1] * (change[:, 1] != 0)).sum(axis=1))
 
 
-def largest_movement(before: Array, after: Array) -> Array:
+def largest_movement(backend: Backend, before: Array, after: Array) -> Array:
     """The longest Euclidean step among centres, which lie along the last two axes."""
-    step = after.astype("float64") - before
+    (squares,) = backend.by_rows(_squared_steps, _as_rows(before), _as_rows(after))
+    return backend.xp.sqrt(squares.reshape(before.shape[:-1]).max(axis=-1))
+
+
+def _squared_steps(before: Array, after: Array) -> tuple[Array]:
+    step = after.astype("float64")
+    step -= before
     step *= step
-    return namespace(step).sqrt(step.sum(axis=-1).max(axis=-1))
+    return (step.sum(axis=-1),)
+
+
+def _as_rows(centres: Array) -> Array:
+    return centres.reshape(-1, centres.shape[-1])

@@ -16,6 +16,7 @@ from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.arrays import Array
 from gpukm.backends.counter_rng import derive
+from gpukm.backends.csr import compact, stack
 
 _MOST_ROUNDS = 16
 _TRIES = 24
@@ -38,9 +39,25 @@ def kmeans_parallel(
     If `persistent`, rounds go on beyond `rounds` for as long as each halves the cost. Far clusters
     hide nearer ones from the draws, so data at many scales needs a round for every few of them.
     """
-    dataset, geometry, xp = problem.dataset, problem.geometry, problem.dataset.xp
-    candidates = dataset.run(sample_rows, geometry, derive(key, "first"), 1).points
-    seeds = Seeds(geometry, as_seeds(candidates), dataset.fresh_number())
+    points, weights, made = _weighted_candidates(problem, k, key, as_seeds, rounds, persistent)
+    local = problem.of_points(points, weights)
+    start = local.stored(kmeans_plus_plus(local, k, key, as_seeds, on_seed, _TRIES))
+    centres = lloyd(local, start, _ON_CANDIDATES, key).centres
+    return as_seeds(problem.geometry.points(centres)), made
+
+
+def _weighted_candidates(
+    problem: Problem,
+    k: int,
+    key: int,
+    as_seeds: Callable[[Array], Array],
+    rounds: int,
+    persistent: bool,
+) -> tuple[Array, Array, int]:
+    """The points that stand for the rows, their weights, and the rounds that were made."""
+    dataset, geometry = problem.dataset, problem.geometry
+    drawn = [dataset.run(sample_rows, geometry, derive(key, "first"), 1).rows]
+    seeds = Seeds(geometry, as_seeds(drawn[0].points()), dataset.fresh_number())
     made, waited = 0, 0.0
     while made < (max(rounds, _MOST_ROUNDS) if persistent else rounds):
         pick = dataset.run(draw_by_cost, seeds, derive(key, "round", made), 2 * k)
@@ -51,11 +68,16 @@ def kmeans_parallel(
         if made >= rounds and waited < 2 * waited_before:
             break
         made += 1
-        candidates = xp.concatenate([candidates, pick.points])
-        seeds = Seeds(geometry, xp.concatenate([seeds.points, as_seeds(pick.points)]), seeds.number)
+        drawn.append(pick.rows)
+        seeds = Seeds(geometry, stack([seeds.points, as_seeds(pick.rows.points())]), seeds.number)
 
-    cells = problem.update_from(dataset.run(seed_totals, seeds, problem.number_format), candidates)
-    # Under L1 a mean would be drawn off by the very outliers that it is chosen to ignore.
-    local = problem.of_points(candidates if geometry.manhattan else cells.means, cells.weights)
-    start = local.stored(kmeans_plus_plus(local, k, key, as_seeds, on_seed, _TRIES))
-    return as_seeds(geometry.points(lloyd(local, start, _ON_CANDIDATES, key).centres)), made
+    totals = dataset.run(seed_totals, seeds, problem.number_format)
+    del seeds
+    points, weights, done = [], [], 0
+    for rows in drawn:  # A round at a time, since candidates from sparse rows are large when dense.
+        candidates = rows.points()
+        cells = problem.update_from(totals[done : (done := done + len(rows))], candidates)
+        # Under L1 a mean would be drawn off by the very outliers that it is chosen to ignore.
+        points.append(compact(candidates if geometry.manhattan else cells.means))
+        weights.append(cells.weights)
+    return stack(points), stack(weights), made

@@ -49,7 +49,10 @@ def lloyd(
     on_iteration: Callable[[], object] = lambda: None,
 ) -> LloydRun:
     """Improve `centres` until they settle. `key` names the random stream for reseeding."""
-    history, settled = History(problem.geometry), _stop_test(problem, rules)
+    history, settled = (
+        History(problem.geometry, problem.dataset.backend),
+        _stop_test(problem, rules),
+    )
     measures = rules.measure_costs or rules.convergence == "cost"
     measures |= not problem.geometry.has_cost_identity
     deepest = 1 if measures else problem.dataset.backend.queue_depth
@@ -120,13 +123,17 @@ def _stop_test(problem: Problem, rules: LloydRules) -> Callable[[Array, Array], 
 
     That is the test for unchanged labels too, since the same labels give the same centres.
     """
+    backend, geometry = problem.dataset.backend, problem.geometry
     if rules.tol == 0 or rules.convergence == "cost":
-        return lambda before, after: problem.dataset.xp.count_nonzero(before != after) == 0
+        return lambda before, after: backend.xp.count_nonzero(before != after) == 0
     if rules.convergence == "movement":
-        return lambda before, after: largest_movement(before, after) < rules.tol
-    cost, points = problem.geometry.cost, problem.geometry.points
+        return lambda before, after: largest_movement(backend, before, after) < rules.tol
     limit = rules.tol * problem.mean_cost / problem.dataset.width
-    return lambda before, after: cost(points(after), points(before)).sum() <= limit
+
+    def costs(before: Array, after: Array) -> tuple[Array]:
+        return (geometry.rough_cost(geometry.points(after), geometry.points(before)),)
+
+    return lambda before, after: backend.by_rows(costs, before, after)[0].sum() <= limit
 
 
 def _cost_settled(costs: list[float], tol: float) -> bool:

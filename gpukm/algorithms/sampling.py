@@ -1,6 +1,9 @@
 """Picking a few rows out of a Dataset, the same ones however it is cut into blocks."""
 
+from functools import cached_property
+
 from gpukm.arrays import Array, namespace
+from gpukm.backends.csr import stack
 from gpukm.backends.ordering import smallest
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, step
@@ -15,7 +18,10 @@ class Pick:
     count: int
     """How many were asked for. There are fewer when too few rows have a finite rank."""
     ranks: Array
-    points: Array
+    geometry: Geometry
+    values: Array
+    """The rows as their blocks store them, so that sparse ones stay sparse."""
+    scales: Array | None
     notes: Array
     """Some numbers about each row, as the step that picked it chooses."""
 
@@ -32,20 +38,28 @@ class Pick:
         for column, note in enumerate((rows.weights, *notes)):
             if note is not None:
                 table[:, column] = note[index]
-        return cls(count, ranks[: len(index)], rows.points(index), table)
+        scales = None if rows.scales is None else rows.scales[index]
+        return cls(count, ranks[: len(index)], rows.geometry, rows.values[index], scales, table)
+
+    @property
+    def rows(self) -> Rows:
+        """The picked rows, without their weights."""
+        return Rows(self.values, None, self.geometry, self.scales)
+
+    @cached_property
+    def points(self) -> Array:
+        return self.rows.points()
 
     @property
     def weights(self) -> Array:
         return self.notes[:, 0]
 
     def merge(self, other: "Pick") -> "Pick":
-        xp = namespace(self.ranks)
-        ranks = xp.concatenate([self.ranks, other.ranks])
+        ranks = stack([self.ranks, other.ranks])
         kept = smallest(ranks, self.count)
-        points = xp.concatenate([self.points, other.points])[kept]
-        return Pick(
-            self.count, ranks[kept], points, xp.concatenate([self.notes, other.notes])[kept]
-        )
+        values, notes = stack([self.values, other.values]), stack([self.notes, other.notes])
+        scales = None if self.scales is None else stack([self.scales, other.scales])[kept]
+        return Pick(self.count, ranks[kept], self.geometry, values[kept], scales, notes[kept])
 
 
 def race(

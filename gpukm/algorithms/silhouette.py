@@ -1,45 +1,55 @@
 """The silhouette (Rousseeuw, 1987) of a sample of the rows."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
 
 from gpukm.algorithms.assignment import Centres, labels_of
 from gpukm.algorithms.sampling import Pick, race
 from gpukm.arrays import to_host
+from gpukm.backends import Backend
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, Dataset, step
 
-_TILE_ROWS = 256
+_TILE_ROWS, _TILE_VALUES = 256, 2**22
+"""The most rows that are made dense at once, and the most values in them."""
 
 
 def silhouette(dataset: Dataset, centres: Centres, count: int, key: int) -> float:
     """The mean silhouette of `count` rows drawn at random, among themselves."""
-    backend, xp = dataset.backend, dataset.xp
     pick = dataset.run(sample_labelled, centres, key, count)
-    order = xp.argsort(pick.notes[:, 1])
-    points = pick.points[order]
-    _, starts, own, sizes = np.unique(
-        to_host(pick.notes[order, 1]), return_index=True, return_inverse=True, return_counts=True
+    order = dataset.xp.argsort(pick.notes[:, 1])
+    _, starts, sizes = np.unique(
+        to_host(pick.notes[order, 1]), return_index=True, return_counts=True
     )
-    if not 1 < len(sizes) < len(points):
+    if not 1 < len(sizes) < len(pick):
         raise ValueError(
-            f"A silhouette needs from 2 to n - 1 clusters, but these {len(points)} rows fall in "
+            f"A silhouette needs from 2 to n - 1 clusters, but these {len(pick)} rows fall in "
             f"{len(sizes)}. Use a larger sample, or another number of clusters."
         )
-    geometry = replace(centres.geometry, transform=None)
-    total = 0.0
-    for start in range(0, len(points), _TILE_ROWS):
-        tile = Rows(points[start : start + _TILE_ROWS], None, geometry)
-        distances = backend.pairwise(tile, points, "float64", geometry.euclidean)
-        sums = np.add.reduceat(to_host(distances), starts, axis=1)
-        mine = np.arange(len(tile)), own[start : start + len(tile)]
-        within = sums[mine] / (sizes[mine[1]] - 1)
-        sums[mine] = np.inf
-        between = (sums / sizes).min(axis=1)
-        # A row alone in its cluster gives 0 / 0, and scores 0.
-        total += np.nansum((between - within) / np.maximum(between, within))
-    return float(total / len(points))
+    within, between = np.empty(len(pick)), np.full(len(pick), np.inf)
+    each_cluster = _sums_of_distances(dataset.backend, pick.rows.part(order), starts + sizes)
+    for start, size, sums in zip(starts, sizes, each_cluster, strict=True):
+        members = slice(start, start + size)
+        within[members] = sums[members] / (size - 1)
+        sums[members] = np.inf
+        np.minimum(between, sums / size, out=between)
+    # A row alone in its cluster gives 0 / 0, and scores 0.
+    return float(np.nansum((between - within) / np.maximum(between, within)) / len(pick))
+
+
+def _sums_of_distances(backend: Backend, rows: Rows, ends: np.ndarray) -> Iterator[np.ndarray]:
+    """For each run of the rows, up to one of `ends`: every row's total distance from that run."""
+    size, sums = max(1, min(_TILE_ROWS, _TILE_VALUES // rows.width)), np.zeros(len(rows))
+    for start in range(0, len(rows), size):
+        tile = rows.points(slice(start, start + size))
+        distances = to_host(backend.pairwise(rows, tile, "float64", rows.geometry.euclidean))
+        cuts = ends[(ends > start) & (ends <= start + size)] - start
+        *finished, rest = np.split(distances, cuts, axis=1)
+        for piece in finished:
+            yield sums + piece.sum(axis=1)
+            sums = np.zeros(len(rows))
+        sums += rest.sum(axis=1)
 
 
 @step(Pick.merge)

@@ -38,6 +38,11 @@ class Extent:
             np.minimum(self.tiny, other.tiny),
         )
 
+    def with_zeros(self, columns: np.ndarray) -> "Extent":
+        """The extent once a zero joins each column of the mask."""
+        low = np.where(columns, np.minimum(self.low, 0.0), self.low)
+        return Extent(low, np.where(columns, np.maximum(self.high, 0.0), self.high), self.tiny)
+
 
 @record
 class FixedPoint:

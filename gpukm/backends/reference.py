@@ -1,11 +1,13 @@
 """The primitives that one block of rows offers, in NumPy.
 
 This back end is complete. It defines the right answer, serves small inputs, and is the base of
-the others, which replace only the hot primitives. Centres reach every primitive as points.
+the others, which replace only the hot primitives. Centres reach every primitive as points. It reads
+sparse rows as dense ones, a tile at a time.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +15,7 @@ import numpy as np
 
 from gpukm.arrays import Array
 from gpukm.backends import counter_rng
+from gpukm.backends.csr import Csr
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, smallest, to_keys
 from gpukm.backends.rows import Rows
@@ -42,6 +45,15 @@ class Screening(NamedTuple):
     """For each row, a bit for each trial that may be nearer than its present centre."""
 
 
+class Split(NamedTuple):
+    """For each cluster and column, of the keys from a start up to a pivot."""
+
+    votes: Array
+    last: Array
+    following: Array
+    """The first key after the pivot."""
+
+
 class ReferenceBackend:
     """See the module. `workspace` is the bytes it may use beside the per-row state."""
 
@@ -62,6 +74,16 @@ class ReferenceBackend:
         """The context in which this back end's arrays may be used."""
         return nullcontext()
 
+    def put(self, values: Array | Csr) -> Array | Csr:
+        """A dense or sparse matrix on this back end's device. One that is there is not copied."""
+        xp = self.xp
+        if not isinstance(values, Csr):
+            return xp.asarray(values)
+        own = values.trimmed()
+        arrays = (xp.asarray(array) for array in (own.indptr, own.indices, own.values))
+        indptr, indices, entries = map(xp.ascontiguousarray, arrays)
+        return Csr(indptr, indices, entries, own.width)
+
     def spans(self, rows: int, width: int) -> Iterator[slice]:
         """Cut `rows` rows into tiles, for work that takes `width` numbers a row."""
         size = max(_FEWEST_TILE_ROWS, self.tile // width)
@@ -69,7 +91,42 @@ class ReferenceBackend:
 
     def map_tiles(self, work: Callable[[slice], T], rows: int, width: int) -> list[T]:
         """`work` for each tile, in any order."""
-        return [work(span) for span in self.spans(rows, width)]
+        return self._map(work, list(self.spans(rows, width)))
+
+    def _map(self, work: Callable[[Any], T], items: list[Any]) -> list[T]:
+        return [work(item) for item in items]
+
+    def by_rows(
+        self, function: Callable[..., tuple[Array, ...]], *arrays: Array
+    ) -> tuple[Array, ...]:
+        """`function(*arrays)`, where each row of its results depends on the same row of theirs.
+
+        Centres of sparse rows can hold many millions of values. In tiles, the temporaries stay in
+        the caches, and threads can share the work.
+        """
+        count = len(arrays[0])
+        size = max(1, 2 * self.tile * count // arrays[0].size)
+        if count <= size:
+            return function(*arrays)
+        first = function(*(array[:1] for array in arrays))
+        results = tuple(self.xp.empty((count, *one.shape[1:]), dtype=one.dtype) for one in first)
+
+        def fill(span: slice, parts: tuple[Array, ...] = ()) -> None:
+            parts = parts or function(*(array[span] for array in arrays))
+            for result, part in zip(results, parts, strict=True):
+                result[span] = part
+
+        fill(slice(0, 1), first)
+        self._map(fill, [slice(start, start + size) for start in range(1, count, size)])
+        return results
+
+    def _score_spans(self, rows: Rows, count: int, k: int) -> Iterator[slice]:
+        """Tiles for scoring `count` of the rows against k centres."""
+        return self.spans(count, max(rows.width, k))
+
+    def _map_cost_tiles(self, work: Callable[[slice], None], rows: Rows, k: int) -> None:
+        # With very many centres, a tile still needs enough rows to repay reading them all.
+        self.map_tiles(work, len(rows), max(rows.width, min(k, self.tile // 32)))
 
     def row_scales(
         self, values: Array, weights: Array | None, geometry: Geometry
@@ -80,12 +137,15 @@ class ReferenceBackend:
         entrywise = None if geometry.transform == "normalize" else geometry.transform
         unscaled = Geometry(base.name, transform=entrywise, smoothing=geometry.smoothing)
         plain = Rows(values, None, unscaled)
-        sizes = self.paired(plain, xp.zeros((1, plain.width)))
+        origin = xp.zeros((1, plain.width))
+        sizes = self.paired(plain, origin)
         if geometry.spherical:
             sizes *= 2
             xp.sqrt(sizes, out=sizes)
             if (sizes < _SHORT).any():  # Their squares may have underflowed.
                 short = xp.flatnonzero(sizes < _SHORT)
+                summed = Rows(values, None, replace(unscaled, name=MANHATTAN.name))
+                short = short[self.paired(summed, origin, None, short) > 0]  # Or they are zero.
                 for span in self.spans(len(short), plain.width):
                     sizes[short[span]] = lengths(plain.points(short[span]))
                 # A row with no direction moves no centre, and is never a seed.
@@ -168,7 +228,7 @@ class ReferenceBackend:
         possible_for = self._shortlist(rows, centres)
         counters = xp.ones((2, k))
         counters[1] = xp.arange(k)
-        for span in self.spans(len(labels), max(rows.width, k)):
+        for span in self._score_spans(rows, len(labels), k):
             possible = possible_for(span if index is None else index[span], False)
             counts, labels[span] = counters @ possible.astype("float64")
             if len(tied := xp.flatnonzero(counts != 1)):
@@ -217,6 +277,10 @@ class ReferenceBackend:
         if len(row) == m * len(index):  # No row has a spare candidate, as is usual.
             best = xp.argsort(costs.reshape(-1, m), axis=1, kind="stable")
             best += m * xp.arange(len(index))[:, None]
+        elif m == 1 and bool((costs < xp.inf).all()):  # Ties can be many, and need no sort.
+            table = xp.full(possible.shape, xp.inf)
+            table[row, centre] = costs
+            return table.argmin(axis=1)[:, None], table.min(axis=1)[:, None]
         else:
             order = xp.lexsort(xp.stack([costs, row.astype("float64")]))
             best = order[xp.searchsorted(row, xp.arange(len(index)))[:, None] + xp.arange(m)]
@@ -269,8 +333,7 @@ class ReferenceBackend:
                 costs[row, centre] = self.paired(rows, centres, centre, row + span.start)
             use(span, costs)
 
-        # With very many centres, a tile still needs enough rows to repay reading them all.
-        self.map_tiles(work, len(rows), max(rows.width, min(len(centres), self.tile // 32)))
+        self._map_cost_tiles(work, rows, len(centres))
 
     def pairwise(self, rows: Rows, centres: Array, dtype: str, as_distances: bool) -> Array:
         """Every row's cost under every centre, or its distance."""
@@ -318,7 +381,7 @@ class ReferenceBackend:
         reached = xp.empty(len(rows), dtype="int32")
         bits = (1 << xp.arange(len(trials)))[:, None]
         bounded = self._bounded_costs(rows, trials)
-        for span in self.spans(len(rows), max(rows.width, len(trials))):
+        for span in self._score_spans(rows, len(rows), len(trials)):
             costs, errors = bounded(span)
             now, lower, upper = closest[span], costs - errors, costs + errors
             largest = xp.maximum(now - xp.where(lower > 0, lower, 0.0), 0.0)
@@ -365,14 +428,28 @@ class ReferenceBackend:
 
     def split(
         self, rows: Rows, labels: Array, vote_factors: Array, start: Array, pivot: Array
-    ) -> tuple[Array, Array, Array]:
-        """For each cluster and column: the votes of the keys from `start` up to `pivot`, the
-        last of those keys, and the first key after `pivot`.
+    ) -> Split:
+        """One step of the bisection for medians.
 
         A row has as many votes as its weight times its cluster's factor, rounded.
         """
-        votes = np.zeros(start.shape, dtype="int64")
-        last, following = np.full_like(votes, LOWEST_KEY), np.full_like(votes, HIGHEST_KEY)
+        found = self._blank_split(start.shape)
+        self._split_into(found, rows, labels, vote_factors, start, pivot)
+        return found
+
+    def _blank_split(self, shape: tuple[int, int]) -> Split:
+        blanks = 0, LOWEST_KEY, HIGHEST_KEY
+        return Split(*(self.xp.full(shape, blank, dtype="int64") for blank in blanks))
+
+    def _split_into(
+        self,
+        found: Split,
+        rows: Rows,
+        labels: Array,
+        vote_factors: Array,
+        start: Array,
+        pivot: Array,
+    ) -> None:
         for span in self.spans(len(rows), rows.width):
             cluster, keys = labels[span], to_keys(rows.points(span))
             weights = 1.0 if rows.weights is None else rows.weights[span]
@@ -381,10 +458,9 @@ class ReferenceBackend:
             after = keys > pivot[cluster]
             inside = (ballots > 0) & ~after & (keys >= start[cluster])
             after &= ballots > 0
-            np.add.at(votes.ravel(), cells.ravel(), (ballots * inside).ravel())
-            np.maximum.at(last.ravel(), cells[inside], keys[inside])
-            np.minimum.at(following.ravel(), cells[after], keys[after])
-        return votes, last, following
+            np.add.at(found.votes.ravel(), cells.ravel(), (ballots * inside).ravel())
+            np.maximum.at(found.last.ravel(), cells[inside], keys[inside])
+            np.minimum.at(found.following.ravel(), cells[after], keys[after])
 
     def row_costs(self, rows: Rows, frame: Frame) -> Array:
         """What turns each row's scores into costs: see `Frame.row_costs`."""

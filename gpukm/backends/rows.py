@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from gpukm.arrays import Array, namespace
+from gpukm.backends.csr import Csr, dense
 from gpukm.divergences.geometry import EUCLIDEAN, Geometry
 from gpukm.divergences.linear_form import Frame
 
@@ -41,7 +42,7 @@ class Cache:
 
 @dataclass
 class Rows:
-    """A float32 or float64 matrix with any strides, and how to make points of its rows.
+    """A float32 or float64 matrix with any strides, or a `Csr`, and how to make points of its rows.
 
     Points are made on the fly, since a transformed copy would double the memory.
     """
@@ -60,18 +61,40 @@ class Rows:
     def width(self) -> int:
         return int(self.values.shape[1])
 
-    def points(self, index: slice | Array) -> Array:
-        """Some rows as points. The result may be a view of the input: do not write to it."""
-        points = self.geometry.transformed(self.values[index])
+    @property
+    def sparse(self) -> bool:
+        return isinstance(self.values, Csr)
+
+    @property
+    def by_entries(self) -> bool:
+        """Whether kernels need read only stored entries. Other sparse rows go by dense tiles."""
+        return isinstance(self.values, Csr) and self.geometry.skips_zeros
+
+    def points(self, index: slice | Array = slice(None)) -> Array:
+        """Some rows as dense points. The result may be a view of the input: do not write to it."""
+        points = self.geometry.transformed(dense(self.values[index]))
         return points if self.scales is None else points * self.scales[index][:, None]
+
+    def sparse_points(self) -> Csr:
+        """All the rows as points, where they go `by_entries`."""
+        own = self.values.trimmed()
+        points = self.geometry.transformed(own.values)
+        if self.scales is not None:
+            points = points * own.for_each_entry(self.scales)
+        return Csr(own.indptr, own.indices, points, own.width)
 
     def weights_of(self, index: slice | Array) -> Array | None:
         return None if self.weights is None else self.weights[index]
 
-    def part(self, span: slice) -> "Rows":
-        """Some consecutive rows, with no cache."""
-        scales = None if self.scales is None else self.scales[span]
-        return Rows(self.values[span], self.weights_of(span), self.geometry, scales)
+    def part(self, index: slice | Array) -> "Rows":
+        """Some of the rows, with no cache."""
+        scales = None if self.scales is None else self.scales[index]
+        return Rows(self.values[index], self.weights_of(index), self.geometry, scales)
+
+    def dense_part(self, index: slice | Array) -> "Rows":
+        part = self.part(index)
+        part.values = dense(part.values)
+        return part
 
     def frame(self, centres: Array) -> Frame:
         """The frame for scoring these rows. The first centres to be scored help to choose it."""

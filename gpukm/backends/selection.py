@@ -38,12 +38,27 @@ class Job:
     """The GPU that already holds the rows, if one does."""
     linear: bool = True
     """Whether scores are a matrix product. Those of L1 are not, and cost NumPy far more."""
+    sparse_bytes: int | None = None
+    """The size of the rows, if they are sparse."""
+
+    @property
+    def input_bytes(self) -> int:
+        dense = self.rows * self.width * self.itemsize
+        return dense if self.sparse_bytes is None else self.sparse_bytes
 
     @property
     def work(self) -> int:
-        """Roughly, the time that NumPy would take, in units of 20 ns."""
+        """Roughly, the time that NumPy would take, in units of 20 ns. It skips no zeros."""
         a_score = self.width + 256 if self.linear else 256 * self.width
         return self.rows * (self.clusters * a_score + 128 * self.width) * self.passes // 1024
+
+    @property
+    def worth_a_gpu(self) -> bool:
+        if self.sparse_bytes is None:
+            return self.work >= _WORTH_A_GPU
+        # An entry costs several times what a dense value does, and a centre is still dense.
+        as_dense = self.sparse_bytes + 64 * self.width * self.itemsize
+        return self.work * min(1, as_dense / (self.rows * self.width)) >= _WORTH_A_GPU
 
     @property
     def state_bytes(self) -> int:
@@ -63,7 +78,7 @@ def select(device: str, job: Job, memory_limit: int | None = None) -> Backend:
         raise ValueError(
             f"X is on GPU {job.card}, but device={device!r}. Pass X.get(), or use device='auto'."
         )
-    if device == "auto" and job.work >= _WORTH_A_GPU:
+    if device == "auto" and job.worth_a_gpu:
         try:
             return _gpu(None, job, memory_limit)
         except (DeviceError, MemoryError):
@@ -77,7 +92,7 @@ def select(device: str, job: Job, memory_limit: int | None = None) -> Backend:
 def _host_workspace(job: Job, memory_limit: int | None) -> int:
     if memory_limit is not None:
         return _workspace(job.state_bytes, memory_limit, "")
-    if job.rows * job.width * job.itemsize < _AMPLE_WORKSPACE:
+    if job.input_bytes < _AMPLE_WORKSPACE:
         return _AMPLE_WORKSPACE
     import psutil
 
@@ -112,7 +127,7 @@ def _gpu(index: int | None, job: Job, memory_limit: int | None) -> Backend:
     from gpukm.backends.cuda.self_check import trusted_backend
 
     card = open_card(info.index)
-    needed = job.state_bytes + (job.rows * job.width * job.itemsize if job.card is None else 0)
+    needed = job.state_bytes + (job.input_bytes if job.card is None else 0)
     free = card.free_memory() * 15 // 16  # The pool rounds up, and modules take some.
     if memory_limit is not None and memory_limit < free:
         workspace = _workspace(needed, memory_limit, "")

@@ -1,17 +1,9 @@
 """Some consecutive rows of a Dataset, with the state that stays beside them."""
 
-from enum import Enum
-
 from gpukm.arrays import Array
 from gpukm.backends import Backend
 from gpukm.backends.rows import Cache, Rows
 from gpukm.divergences.geometry import Geometry
-
-
-class Layout(Enum):
-    """How a block stores its rows. Steps never ask: they read rows through a back end."""
-
-    DENSE = "dense"
 
 
 class Columns:
@@ -40,9 +32,11 @@ class Columns:
 
 
 class Block:
-    """At least one row. `offset` is the number of the first in the whole Dataset."""
+    """At least one row. `offset` is the number of the first in the whole Dataset.
 
-    layout = Layout.DENSE
+    `values` is a dense matrix or a `Csr`, from `backend.put`. Steps never ask which: they read
+    rows through the back end.
+    """
 
     def __init__(
         self, backend: Backend, values: Array, weights: Array | None = None, offset: int = 0

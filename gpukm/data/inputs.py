@@ -1,7 +1,8 @@
 """From a user's arrays to a Dataset, and from its results back to where the input was."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from gpukm.arrays import Array, on_device, to_host
 from gpukm.backends import selection
+from gpukm.backends.csr import Csr
 from gpukm.data.block import Block
 from gpukm.data.dataset import LocalDataset
 from gpukm.errors import DeviceError
@@ -22,10 +24,18 @@ class Placement:
     memory_limit: int | None = None
 
 
-def as_matrix(X: Any) -> Array:
+def is_sparse(X: Any) -> bool:
+    """Whether X is SciPy's or cupyx's. If neither has been imported, it cannot be."""
+    modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
+    return any(module is not None and module.issparse(X) for module in modules)
+
+
+def as_matrix(X: Any) -> Array | Csr:
     """X as a float32 or float64 matrix, where it is. One that already is so is not copied."""
-    X = _as_cupy(X) if on_device(X) else np.asarray(X)
-    if X.ndim != 2 or 0 in X.shape:
+    sparse = type(X) is not np.ndarray and is_sparse(X)
+    if not sparse:
+        X = _as_cupy(X) if on_device(X) else np.asarray(X)
+    if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(
             f"X must be a matrix with at least one row and column, but its shape is {X.shape}. "
             "For a single feature use X.reshape(-1, 1), and for a single row X.reshape(1, -1)."
@@ -33,10 +43,28 @@ def as_matrix(X: Any) -> Array:
     if X.dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers, but its dtype is {X.dtype}. Convert it first.")
     dtype = "float32" if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else "float64"
-    if on_device(X):
-        with X.device:
-            return X.astype(dtype, copy=False)
-    return np.require(X, dtype, "A")
+    stored: Any = getattr(X, "data", None) if sparse else X
+    with stored.device if on_device(stored) else nullcontext():
+        return _as_csr(X, dtype) if sparse else _as_floats(X, dtype)
+
+
+def _as_floats(values: Array, dtype: str) -> Array:
+    return values.astype(dtype, copy=False) if on_device(values) else np.require(values, dtype, "A")
+
+
+def _as_csr(X: Any, dtype: str) -> Csr:
+    X = X.tocsr()
+    # Not the library's own flag, which is stale once the arrays have been written to.
+    if not Csr(X.indptr, X.indices, X.data, X.shape[1]).is_canonical():
+        X = X.copy()
+        X.has_sorted_indices = X.has_canonical_format = False
+        X.sum_duplicates()  # In X's own type, as `toarray` does it.
+    return Csr(X.indptr, X.indices, _as_floats(X.data, dtype), X.shape[1])
+
+
+def _card_of(X: Array | Csr) -> int | None:
+    stored = X.values if isinstance(X, Csr) else X
+    return stored.device.id if on_device(stored) else None
 
 
 def unmasked(values: Any) -> Any:
@@ -66,12 +94,14 @@ def open_dataset(
     Inside the context that device is current, and NumPy is silent about the divisions by zero
     that empty clusters and massless rows cause by design.
     """
-    card = X.device.id if on_device(X) else None
-    job = selection.Job(len(X), X.shape[1], clusters, passes, X.dtype.itemsize, card, linear)
+    card, sparse_bytes = _card_of(X), X.nbytes if isinstance(X, Csr) else None
+    job = selection.Job(
+        len(X), X.shape[1], clusters, passes, X.dtype.itemsize, card, linear, sparse_bytes
+    )
     backend = selection.select(placement.device, job, placement.memory_limit)
     with backend.activate(), np.errstate(all="ignore"):
-        xp = backend.xp
-        yield LocalDataset([Block(backend, xp.asarray(X), _as_weights(weights, len(X), xp))])
+        weights = _as_weights(weights, len(X), backend.xp)
+        yield LocalDataset([Block(backend, backend.put(X), weights)])
 
 
 def _as_weights(weights: Any, rows: int, xp: Any) -> Array | None:
@@ -93,4 +123,4 @@ def _as_weights(weights: Any, rows: int, xp: Any) -> Array | None:
 
 def beside(X: Array, result: Array) -> Array:
     """`result` on the host if X is there, and otherwise left on X's device."""
-    return result if on_device(X) else to_host(result)
+    return to_host(result) if _card_of(X) is None else result

@@ -1,5 +1,8 @@
 """The seven built-in divergences. `kernels_cuda/divergences.cuh` holds their CUDA twins."""
 
+from abc import abstractmethod
+from typing import ClassVar
+
 import numpy as np
 
 from gpukm.arrays import Array, namespace, ordered_sum
@@ -11,11 +14,29 @@ NON_NEGATIVE = Domain(
 )
 
 
+class Separable(Divergence):
+    """A divergence that is `share` times the sum of a term for each column."""
+
+    share: ClassVar[float] = 1.0
+
+    @abstractmethod
+    def terms(self, x: Array, y: Array) -> Array:
+        """The term of each pair of entries."""
+
+    def terms_at_zero(self, y: Array) -> Array:
+        """`terms` where x is zero, bit for bit. The result may be y itself."""
+        return self.terms(namespace(y).zeros(1), y)
+
+    def _direct(self, x: Array, y: Array) -> Array:
+        return self.share * ordered_sum(self.terms(x, y))
+
+
 @register
-class SquaredEuclidean(Divergence):
+class SquaredEuclidean(Separable):
     """½‖x - y‖²."""
 
     name = "squared_euclidean"
+    share = 0.5
 
     def generator(self, x: Array) -> Array:
         return 0.5 * ordered_sum(as_float64(x) ** 2)
@@ -26,13 +47,16 @@ class SquaredEuclidean(Divergence):
     def inv_grad(self, theta: Array) -> Array:
         return as_float64(theta)
 
-    def _direct(self, x: Array, y: Array) -> Array:
+    def terms(self, x: Array, y: Array) -> Array:
         difference = x - y
         difference *= difference
-        return 0.5 * ordered_sum(difference)
+        return difference
+
+    def terms_at_zero(self, y: Array) -> Array:
+        return y * y
 
 
-class _Logarithmic(Divergence):
+class _Logarithmic(Separable):
     logarithmic = True
     domain = NON_NEGATIVE
 
@@ -78,10 +102,13 @@ class GeneralizedI(_Logarithmic):
     def shortfall(self, x: Array) -> Array:
         return self._dips(x)
 
-    def _direct(self, x: Array, y: Array) -> Array:
+    def terms(self, x: Array, y: Array) -> Array:
         terms = self._x_log_ratio(x, y)
         terms += y - x
-        return ordered_sum(terms)
+        return terms
+
+    def terms_at_zero(self, y: Array) -> Array:
+        return y
 
 
 @register
@@ -119,12 +146,12 @@ class ItakuraSaito(_Logarithmic):
     def magnitude(self, x: Array) -> Array:
         return x.shape[-1]
 
-    def _direct(self, x: Array, y: Array) -> Array:
+    def terms(self, x: Array, y: Array) -> Array:
         ratio = self._positive(x) / self._positive(y)
         logarithm = namespace(x).log(ratio)
         ratio -= 1
         ratio -= logarithm
-        return ordered_sum(ratio)
+        return ratio
 
 
 @register
@@ -151,14 +178,14 @@ class Logistic(_Logarithmic):
         # Against a zero of y, the other half of a term can lose as much again.
         return 2 * (self._dips(x) + self._dips(1 - x))
 
-    def _direct(self, x: Array, y: Array) -> Array:
+    def terms(self, x: Array, y: Array) -> Array:
         terms = self._x_log_ratio(x, y)
         terms += self._x_log_ratio(1 - x, 1 - y)
-        return ordered_sum(terms)
+        return terms
 
 
 @register
-class L1(Divergence):
+class L1(Separable):
     """Σ |x - y|. It is not a Bregman divergence, and `inv_grad` does not undo `grad`."""
 
     name = "l1"
@@ -173,8 +200,8 @@ class L1(Divergence):
     def inv_grad(self, theta: Array) -> Array:
         return as_float64(theta)
 
-    def _direct(self, x: Array, y: Array) -> Array:
-        return ordered_sum(abs(x - y))
+    def terms(self, x: Array, y: Array) -> Array:
+        return abs(x - y)
 
 
 @register

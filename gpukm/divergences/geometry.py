@@ -7,9 +7,11 @@ from functools import cached_property
 
 from gpukm.arrays import Array, namespace
 from gpukm.divergences.base import Divergence, as_float64, get
-from gpukm.divergences.builtin import SquaredEuclidean, over
+from gpukm.divergences.builtin import Separable, SquaredEuclidean, over
 from gpukm.divergences.domain import REALS, Domain
 from gpukm.records import record
+
+_LONG_ROW = 1024
 
 TRANSFORM_DOMAINS = {
     None: REALS,
@@ -66,9 +68,24 @@ class Geometry:
         return SquaredEuclidean() if self.spherical else self.divergence
 
     @cached_property
+    def _built_in(self) -> bool:
+        return type(self.divergence).__module__ == SquaredEuclidean.__module__
+
+    @cached_property
     def can_outgrow_scores(self) -> bool:
         """Whether a row's cost can grow faster than the square of its features."""
-        return self.dual or type(self.divergence).__module__ != SquaredEuclidean.__module__
+        return self.dual or not self._built_in
+
+    @cached_property
+    def skips_zeros(self) -> bool:
+        """Whether a row's costs and its share of a centre follow from its non-zero entries."""
+        return self._built_in and not self.averages_gradients and self.transform != "epsilon_shift"
+
+    @property
+    def separable(self) -> Separable:
+        """The cost between points as a sum over columns, which it is for every built-in."""
+        assert isinstance(self._between_points, Separable)
+        return self._between_points
 
     @property
     def zero_reads_as(self) -> float:
@@ -109,6 +126,14 @@ class Geometry:
         if self.dual:
             rows, centres = centres, rows
         return self._between_points.divergence(rows, centres)
+
+    def rough_cost(self, rows: Array, centres: Array) -> Array:
+        """`cost` to rounding, for what decides no label. Adding long rows in order is slow."""
+        if rows.shape[-1] < _LONG_ROW or not self._built_in:
+            return self.cost(rows, centres)
+        formula = self.separable
+        terms = formula.terms(centres, rows) if self.dual else formula.terms(rows, centres)
+        return namespace(terms).maximum(formula.share * terms.sum(axis=-1), 0.0)
 
     def distance(self, costs: Array) -> Array:
         """Costs as the distances that cluster metrics use: Euclidean, or else the cost itself."""

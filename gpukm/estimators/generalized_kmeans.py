@@ -39,8 +39,9 @@ class GeneralizedKMeans(
 ):
     """k-means under a Bregman divergence, L1 or the cosine, on a GPU or the CPU.
 
-    Each label is the argmin of the float64 divergence, and one seed gives one result. Arrays come
-    back where the input was: NumPy for host input, and CuPy for device input.
+    Each label is the argmin of the float64 divergence, and one seed gives one result. Sparse input
+    stays sparse. Arrays come back where the input was: NumPy for host input, and CuPy for device
+    input.
 
     {parameters}
 
@@ -204,6 +205,7 @@ class GeneralizedKMeans(
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

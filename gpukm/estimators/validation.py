@@ -6,16 +6,16 @@ import numpy as np
 from sklearn.utils.validation import check_array, validate_data
 
 from gpukm.arrays import Array, on_device
-from gpukm.data.inputs import as_matrix, unmasked
+from gpukm.data.inputs import as_matrix, is_sparse, unmasked
 
 
 def checked_matrix(estimator: Any, X: Any, *, fitting: bool) -> Array:
-    """X as a float matrix. A fitted estimator also checks its width and its column names.
+    """X as a dense or sparse float matrix. A fitted estimator also checks its columns.
 
     Values are not looked at here: the first pass does that, and names the one at fault.
     """
     matrix = unmasked(X)
-    if not on_device(matrix) and not _is_plain_matrix(matrix):
+    if not (_is_plain_matrix(matrix) or on_device(matrix) or is_sparse(matrix)):
         try:
             matrix = check_array(
                 matrix, ensure_all_finite=False, estimator=estimator, input_name="X"
@@ -34,7 +34,7 @@ def checked_matrix(estimator: Any, X: Any, *, fitting: bool) -> Array:
 
 def note_columns(estimator: Any, X: Any, matrix: Array, *, reset: bool) -> None:
     """Record, or compare with the record, the number of X's columns and their names."""
-    if on_device(X) or isinstance(X, np.ndarray):
+    if on_device(X) or isinstance(X, np.ndarray) or is_sparse(X):
         plain = not hasattr(estimator, "feature_names_in_")
         if plain and (reset or estimator.n_features_in_ == matrix.shape[1]):
             estimator.n_features_in_ = matrix.shape[1]  # Saves a small job a tenth of its time.

@@ -8,7 +8,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from tests.emulator import creation, launch, memory, routines, toolchain
+from tests.emulator import creation, launch, memory, routines, sparse, toolchain
 from tests.emulator.array import ndarray
 from tests.emulator.machine import CUDARuntimeError, Device, active
 
@@ -42,6 +42,9 @@ def stand_ins() -> dict[str, ModuleType]:
     add("cupy.cuda", Device=Device, get_current_stream=_current_stream)
     add("cupy.cuda.memory", OutOfMemoryError=memory.OutOfMemoryError)
     add("cupy.cuda.runtime", **_runtime())
+    add("cupyx")
+    add("cupyx.scipy")
+    add("cupyx.scipy.sparse", **{name: getattr(sparse, name) for name in sparse.__all__})
     add("pynvml", **_nvml())
     add("cuda.bindings.driver", **_driver())
     add("cuda.bindings.nvrtc", **_nvrtc())

@@ -14,6 +14,10 @@ from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
 from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.source import NO_ROWS, Source
+from gpukm.backends.cpu.sparse import direct, sums
+from gpukm.backends.cpu.sparse.medians import fill_medians
+from gpukm.backends.cpu.sparse.scores import Scorer
+from gpukm.backends.cpu.sparse.staging import Crew
 from gpukm.backends.cpu.sums import (
     blank_totals,
     cluster_averages,
@@ -24,9 +28,10 @@ from gpukm.backends.cpu.sums import (
 )
 from gpukm.backends.cpu.threads import share, thread_count
 from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
+from gpukm.backends.entries import EntryBackend
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, to_keys
-from gpukm.backends.reference import PAIRWISE_PRECISION, ReferenceBackend, Screening
+from gpukm.backends.reference import PAIRWISE_PRECISION, Screening
 from gpukm.backends.rows import Rows
 
 T = TypeVar("T")
@@ -36,7 +41,7 @@ _SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
 
 
-class NumbaBackend(ReferenceBackend):
+class NumbaBackend(EntryBackend):
     name = "numba"
 
     def __init__(self, workspace: int | None = None) -> None:
@@ -44,12 +49,10 @@ class NumbaBackend(ReferenceBackend):
         # A quarter of the workspace is for the threads' tiles. The rest may hold the 16-bit copy.
         super().__init__(None if workspace is None else workspace // (4 * self.threads))
         self._room_for_copy = math.inf if workspace is None else workspace - workspace // 4
+        self._crew = Crew(self.threads, self.tile)
 
     def describe(self) -> str:
         return f"Numba kernels on {self.threads} threads, {PANEL_BYTES // 4} float32 rows at a time"
-
-    def map_tiles(self, work: Callable[[slice], T], rows: int, width: int) -> list[T]:
-        return self._map(work, list(self.spans(rows, width)))
 
     def _map(self, work: Callable[[Any], T], items: list[Any]) -> list[T]:
         if len(items) == 1:
@@ -60,7 +63,12 @@ class NumbaBackend(ReferenceBackend):
     def _plan(self, rows: Rows, work_a_row: int, stage: Stage | None) -> list[Job]:
         return jobs.plan(rows, work_a_row, stage, self.threads, self.tile)
 
+    def _entry_scorer(self, rows: Rows, centres: np.ndarray) -> Scorer:
+        return Scorer(self._crew, rows, centres)
+
     def survey(self, rows: Rows) -> Extent:
+        if rows.by_entries:
+            return sums.survey(self._crew, rows)
         stage = rows.geometry.lifts_by
 
         def least(job: Job) -> np.ndarray:
@@ -81,6 +89,10 @@ class NumbaBackend(ReferenceBackend):
         out: np.ndarray | None = None,
     ) -> np.ndarray:
         geometry = rows.geometry
+        if rows.by_entries:
+            costs = self._costs_array(rows, index, out)
+            direct.paired(self._crew, rows, centres, labels, index, costs)
+            return self._mend_zero_rows(rows, costs, index)
         if not (in_place(rows) and (geometry.quadratic or geometry.manhattan)):
             return super().paired(rows, centres, labels, index, out)
         costs, flat = self._costs_array(rows, index, out), np.concatenate([centres.ravel(), _SPARE])
@@ -94,6 +106,8 @@ class NumbaBackend(ReferenceBackend):
         return self._mend_zero_rows(rows, costs, index)
 
     def _assign(self, rows: Rows, centres: np.ndarray, halt: Any) -> np.ndarray:
+        if rows.by_entries:
+            return self._assign_entries(rows, centres, halt)
         plan = self._plan(rows, (len(centres) + READ) * (rows.width + 8), rows.geometry.features_by)
         cascade = Cascade(rows, centres, plan, self._room_for_copy)
         ties = self._map(cascade.run, plan)
@@ -103,6 +117,8 @@ class NumbaBackend(ReferenceBackend):
         return cascade.labels
 
     def _estimator(self, rows: Rows, centres: np.ndarray) -> Callable[[slice], np.ndarray]:
+        if rows.by_entries:
+            return super()._estimator(rows, centres)
         frame, stage = rows.frame(centres), rows.geometry.features_by
         scorer, row_costs = (
             fine_scoring(frame, frame.form(centres), centres),
@@ -126,6 +142,8 @@ class NumbaBackend(ReferenceBackend):
         labels: np.ndarray,
         previous: np.ndarray | None = None,
     ) -> np.ndarray:
+        if rows.by_entries:
+            return sums.accumulate(self._crew, rows, number_format, totals, labels, previous)
         (k, limbs, width), geometry = totals.shape, rows.geometry
 
         def move(queue: Iterator[Job]) -> np.ndarray:
@@ -157,6 +175,8 @@ class NumbaBackend(ReferenceBackend):
         return weights, means
 
     def screen(self, rows: Rows, trials: np.ndarray, closest: np.ndarray) -> Screening:
+        if rows.by_entries:
+            return super().screen(rows, trials, closest)
         frame, stage = rows.frame(trials), rows.geometry.features_by
         scorer, unit = scoring(frame, frame.form(trials), np.float32), float(frame.unit)
         row_costs, reached = self.row_costs(rows, frame), np.empty(len(rows), np.int32)
@@ -193,7 +213,7 @@ class NumbaBackend(ReferenceBackend):
         ballots = np.rint(votes, out=votes).astype(np.int64)
         del votes
         members, starts = group_by_cluster(labels, ballots, k)
-        source, medians = source_of(rows), np.zeros((2, k, rows.width))
+        source, medians = source_of(rows) if in_place(rows) else None, np.zeros((2, k, rows.width))
         # The columns that all threads hold at once take the place of the 16-bit copy.
         budget = int(min(rows.values.nbytes // 2, self._room_for_copy)) // (8 * self.threads)
 
@@ -203,8 +223,11 @@ class NumbaBackend(ReferenceBackend):
                 if not len(group):
                     continue
                 strip = max(1, min(_MEDIAN_COLUMNS, budget // len(group)))
-                if in_place(rows):
+                if source is not None:
                     cluster_medians(source, group, ballots, strip, medians[0, j], medians[1, j])
+                elif rows.sparse:  # Each strip takes a pass over the entries, so they are wide.
+                    strip = max(1, max(budget, self.tile) // len(group))
+                    fill_medians(self._crew, rows, group, ballots[group], strip, medians[:, j])
                 else:
                     _staged_medians(rows, group, ballots[group], strip, medians[:, j])
 

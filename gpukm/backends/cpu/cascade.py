@@ -129,4 +129,6 @@ def scoring(frame: Frame, form: LinearForm, dtype: Any) -> tuple[Any, ...]:
 
 
 def _suits_int16(rows: Rows) -> bool:
-    return HAS_PAIR_PRODUCTS and not rows.geometry.manhattan and rows.width <= int16.WIDEST
+    # A copy of sparse rows would be dense.
+    unsuited = rows.geometry.manhattan or rows.sparse or rows.width > int16.WIDEST
+    return HAS_PAIR_PRODUCTS and not unsuited

@@ -54,19 +54,19 @@ class Source(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray, scales: np.ndarray | None = None) -> "Source":
-        first = _read_only(values[:1, 0])
+        first = read_only(values[:1, 0])
         starts = (first, _NO_DOUBLES) if values.itemsize == 4 else (_NO_SINGLES, first)
         row_step, column_step = (stride // values.itemsize for stride in values.strides)
         scales = NO_VALUES if scales is None else scales
         return cls(starts[0], starts[1], row_step, column_step, values.shape[1], scales)
 
 
-def _read_only(view: np.ndarray) -> np.ndarray:
+def read_only(view: np.ndarray) -> np.ndarray:
     view.flags.writeable = False
     return view
 
 
-_NO_SINGLES, _NO_DOUBLES = _read_only(np.empty(0, np.float32)), _read_only(np.empty(0))
+_NO_SINGLES, _NO_DOUBLES = read_only(np.empty(0, np.float32)), read_only(np.empty(0))
 
 
 @inlined
@@ -79,6 +79,11 @@ def line_length(source: Source) -> int:
 def prefetch_at(source: Source, offset: int) -> None:
     start = source.singles.ctypes.data if len(source.singles) else source.doubles.ctypes.data
     prefetch(np.int64(start) + offset * (4 if len(source.singles) else 8))
+
+
+@inlined
+def prefetch_in(array: np.ndarray, offset: int) -> None:
+    prefetch(np.int64(array.ctypes.data) + offset * array.itemsize)
 
 
 @inlined

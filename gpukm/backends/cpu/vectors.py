@@ -25,6 +25,9 @@ PANEL_BYTES = 256 if "+avx512f" in _FEATURES else 64 if {"+avx", "+neon"} & {*_F
 _PAIR_PRODUCT = (64, "avx512.pmaddw.d.512") if "+avx512bw" in _FEATURES else (32, "avx2.pmadd.wd")
 HAS_PAIR_PRODUCTS = "+avx2" in _FEATURES
 
+LINE_BYTES = min(64, PANEL_BYTES)
+"""The size of a line vector: a cache line, where a panel is as long."""
+
 BLOCK = min(8, PANEL_BYTES // 8)
 """The lanes of a short vector, and the side of a block that is transposed in registers."""
 
@@ -257,6 +260,12 @@ def _load(array: Any, lanes: int, *others: Any) -> Any:
 def load_panel(_: Any, array: Any, offset: Any) -> Any:
     """PANEL_BYTES bytes of `array`."""
     return _load(array, 8 * PANEL_BYTES // array.dtype.bitwidth)
+
+
+@intrinsic
+def load_line(_: Any, array: Any, offset: Any) -> Any:
+    """LINE_BYTES bytes of `array`."""
+    return _load(array, 8 * LINE_BYTES // array.dtype.bitwidth)
 
 
 @intrinsic

@@ -15,16 +15,18 @@ from gpukm.backends.cuda import tiling
 from gpukm.backends.cuda.card import Card
 from gpukm.backends.cuda.cascade import Cascade
 from gpukm.backends.cuda.kernels import FUNCTORS, Kernels
+from gpukm.backends.cuda.sparse_scorer import SparseScorer
+from gpukm.backends.entries import EntryBackend
 from gpukm.backends.fixed_point import Extent, FixedPoint
-from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, from_keys, to_keys
-from gpukm.backends.reference import ReferenceBackend, Screening
+from gpukm.backends.ordering import from_keys, to_keys
+from gpukm.backends.reference import Screening, Split
 from gpukm.backends.rows import Rows
 from gpukm.divergences.linear_form import Frame
 
 _KEY_OF_INFINITY = int(to_keys(np.array([np.inf]))[0])
 
 
-class CudaBackend(ReferenceBackend):
+class CudaBackend(EntryBackend):
     """With `fast` off it uses only the plain kernels, which assume nothing about rounding."""
 
     name = "cuda"
@@ -46,10 +48,13 @@ class CudaBackend(ReferenceBackend):
     def _parts(
         self, rows: Rows, gradients: Callable[[Array], Array] | None
     ) -> Iterator[tuple[slice, Rows]]:
-        """Spans of rows that the kernels can read. `gradients` is what they need of each point."""
+        """Spans of rows that the dense kernels can read. They need `gradients` of each point."""
         if gradients is not None and not _has_functor(rows):
             for span in self.spans(len(rows), rows.width + 8):
                 yield span, Rows(gradients(rows.points(span)), rows.weights_of(span))
+        elif rows.sparse:
+            for span in self.spans(len(rows), rows.width + 8):
+                yield span, rows.dense_part(span)
         elif len(rows) <= self._span:
             yield slice(0, len(rows)), rows
         else:
@@ -57,12 +62,18 @@ class CudaBackend(ReferenceBackend):
                 span = slice(start, min(start + self._span, len(rows)))
                 yield span, rows.part(span)
 
+    def _entry_scorer(self, rows: Rows, centres: Array) -> SparseScorer:
+        return SparseScorer(self.kernels, rows, centres, self.fast)
+
     def survey(self, rows: Rows) -> Extent:
         keys = self.xp.full((3, rows.width), _KEY_OF_INFINITY, dtype="int64")
+        if rows.by_entries:
+            stored = self.xp.zeros(rows.width, dtype="int64")
+            self.kernels.sparse_survey(rows, keys, stored)
+            return _extent(keys).with_zeros(stored.get() < len(rows))
         for _, part in self._parts(rows, rows.geometry.lifts_by):
             self.kernels.survey(part, keys)
-        low, negated_high, tiny = from_keys(keys.get())
-        return Extent(low, -negated_high, tiny)
+        return _extent(keys)
 
     def paired(
         self,
@@ -75,13 +86,20 @@ class CudaBackend(ReferenceBackend):
         if not _has_functor(rows):
             return super().paired(rows, centres, labels, index, out)
         costs = self._costs_array(rows, index, out)
-        if len(costs):
-            self.kernels.paired_costs(
-                rows, self.xp.ascontiguousarray(centres), labels, index, costs
-            )
+        centres = self.xp.ascontiguousarray(centres)
+        if rows.sparse and not rows.by_entries:
+            for span in self.spans(len(costs), rows.width):
+                part = rows.dense_part(span if index is None else index[span])
+                partners = None if labels is None else labels[span]
+                self.kernels.paired_costs(part, centres, partners, None, costs[span])
+        elif len(costs):
+            launch = self.kernels.sparse_paired if rows.sparse else self.kernels.paired_costs
+            launch(rows, centres, labels, index, costs)
         return costs
 
     def _assign(self, rows: Rows, centres: Array, halt: Array | None) -> Array:
+        if rows.by_entries:
+            return self._assign_entries(rows, centres, halt)
         geometry, native = rows.geometry, _has_functor(rows)
         if not (self.fast or native):
             return super()._assign(rows, centres, halt)
@@ -112,7 +130,8 @@ class CudaBackend(ReferenceBackend):
 
     def _half_copy(self, rows: Rows, frame: Frame) -> tuple[Array, Array] | None:
         """The rows in fp16 and their lengths, if the workspace has room for them."""
-        if len(rows) * (2 * tiling.half_pitch(rows.width) + 4) > self._room_for_copy:
+        size = len(rows) * (2 * tiling.half_pitch(rows.width) + 4)
+        if rows.sparse or size > self._room_for_copy:
             return None
         return rows.cache.get("halves", frame, lambda: self.kernels.pack_rows(rows, frame))
 
@@ -125,13 +144,16 @@ class CudaBackend(ReferenceBackend):
         previous: Array | None = None,
     ) -> Array:
         totals = totals.copy()
+        if rows.by_entries:
+            self.kernels.sparse_sums(rows, number_format, labels, previous, totals)
+            return totals
         for span, part in self._parts(rows, rows.geometry.lifts_by):
             left = None if previous is None else previous[span]
             self.kernels.gradient_sums(part, number_format, labels[span], left, totals)
         return totals
 
     def screen(self, rows: Rows, trials: Array, closest: Array) -> Screening:
-        if not self.fast:
+        if rows.by_entries or not self.fast:
             return super().screen(rows, trials, closest)
         frame = rows.frame(trials)
         packed = self.kernels.pack_centres(frame.form(trials), rows.geometry.manhattan)
@@ -142,16 +164,23 @@ class CudaBackend(ReferenceBackend):
             self.kernels.screen_trials(part, frame, packed, *per_row, gains)
         return Screening(gains, reached)
 
-    def split(
-        self, rows: Rows, labels: Array, vote_factors: Array, start: Array, pivot: Array
-    ) -> tuple[Array, Array, Array]:
-        xp = self.xp
-        votes, last, following = (
-            xp.full(start.shape, value, dtype="int64") for value in (0, LOWEST_KEY, HIGHEST_KEY)
-        )
-        limits = map(xp.ascontiguousarray, (vote_factors, start, pivot))
-        self.kernels.split_votes(rows, labels, *limits, votes, last, following)
-        return votes, last, following
+    def _split_into(
+        self,
+        found: Split,
+        rows: Rows,
+        labels: Array,
+        vote_factors: Array,
+        start: Array,
+        pivot: Array,
+    ) -> None:
+        limits = [self.xp.ascontiguousarray(array) for array in (vote_factors, start, pivot)]
+        for span, part in self._parts(rows, None):
+            self.kernels.split_votes(part, labels[span], *limits, *found)
+
+
+def _extent(keys: Array) -> Extent:
+    low, negated_high, tiny = from_keys(keys.get())
+    return Extent(low, -negated_high, tiny)
 
 
 def _has_functor(rows: Rows) -> bool:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpukm.arrays import Array
+from gpukm.backends.csr import Csr
 from gpukm.backends.cuda import structs, tiling
 from gpukm.backends.cuda.card import Card
 from gpukm.backends.cuda.tiling import LARGE_BLOCK, SMALL_BLOCK, WARP
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
+from gpukm.divergences.entry_form import MOST_ENTRIES_IN_FLOAT32
 from gpukm.divergences.linear_form import Frame, LinearForm, float32_rounding, float64_noise
 
 FUNCTORS = {
@@ -58,6 +60,10 @@ def _functor(rows: Rows, needed: bool = True) -> tuple[str]:
 
 def _for_scores(rows: Rows) -> tuple[str]:
     return _functor(rows, rows.geometry.dual or rows.geometry.manhattan)
+
+
+def _for_entries(rows: Rows) -> tuple[str]:
+    return _functor(rows, not rows.geometry.quadratic)
 
 
 def _for_lifts(rows: Rows) -> tuple[str]:
@@ -143,7 +149,7 @@ class Kernels:
         sizes = map(np.int32, (k, padded, d, manhattan))
         roundings = structs.roundings(tensor_rounding(d), float32_rounding(d), float64_noise(d))
         arguments = slopes, form.intercepts, form.noise, *sizes, roundings, np.int32(pitch), halves
-        work = padded, SMALL_BLOCK // WARP, SMALL_BLOCK
+        work = _warps(padded)
         self._stride("pack_centres", (), work, *arguments, *bounds)
         return PackedCentres(k, slopes, halves, tables, bounds)
 
@@ -222,13 +228,57 @@ class Kernels:
         """Settle the rows of the first list, but pass those with too many candidates on."""
         notes = np.int32(tiling.CANDIDATES), found.counts, found.centres
         arguments = structs.rows(rows), centres, lists[0], *notes, labels, lists[1]
-        work = len(rows), SMALL_BLOCK // WARP, SMALL_BLOCK
+        work = _warps(len(rows))
         self._stride("recheck_candidates", _functor(rows), work, *arguments, file="assign_direct")
 
     def assign_direct(self, rows: Rows, centres: Array, listed: Struct, labels: Array) -> None:
         arguments = structs.rows(rows), centres, np.int32(len(centres)), listed, labels
-        work = len(rows), SMALL_BLOCK // WARP, SMALL_BLOCK
+        work = _warps(len(rows))
         self._stride("assign_direct", _functor(rows), work, *arguments)
+
+    def sparse_survey(self, rows: Rows, extent: Array, stored: Array) -> None:
+        self._stride("sparse_survey", (), _warps(len(rows)), *_sparse(rows), extent, stored)
+
+    def sparse_sums(self, rows: Rows, number_format: FixedPoint, *arrays: Array | None) -> None:
+        arguments = *_sparse(rows), structs.fixed_point(number_format), *arrays
+        self._stride("sparse_sums", (), _warps(len(rows)), *arguments)
+
+    def sparse_paired(
+        self, rows: Rows, centres: Array, labels: Array | None, index: Array | None, costs: Array
+    ) -> None:
+        gaps, file = Csr.of(centres), "sparse_paired"
+        count = len(gaps.values)
+        terms = np.float64(rows.geometry.floor), np.int64(count), gaps.values
+        work = count, SMALL_BLOCK, SMALL_BLOCK
+        self._stride("terms_at_zero", _functor(rows), work, *terms, file=file)
+        order = None if labels is None else self.xp.argsort(labels)
+        arguments = *_sparse(rows), centres, structs.entries(gaps), gaps.values
+        pairs = labels, index, order, np.int64(len(costs))
+        work = len(costs), SMALL_BLOCK, SMALL_BLOCK
+        self._stride(file, _functor(rows), work, *arguments, *pairs, costs)
+
+    def sparse_assign(
+        self, rows: Rows, table: Struct, lists: tuple[Struct, Struct], labels: Array
+    ) -> None:
+        """Label the rows of the first list, and fill the second."""
+        longest = np.int64(MOST_ENTRIES_IN_FLOAT32)
+        arguments = *_sparse(rows), table, longest, lists[0], labels, lists[1]
+        work = _warps(len(rows))
+        self._stride("sparse_assign", _for_entries(rows), work, *arguments, file="sparse_scores")
+
+    def sparse_costs(self, rows: Rows, table: Struct, index: Array, *results: Array) -> None:
+        arguments = *_sparse(rows), table, index, np.int64(len(index)), *results
+        work = _warps(len(index))
+        self._stride("sparse_costs", _for_entries(rows), work, *arguments, file="sparse_scores")
+
+
+def _sparse(rows: Rows) -> tuple[Struct, Struct]:
+    return structs.rows(rows), structs.entries(rows.values)
+
+
+def _warps(items: int) -> tuple[int, int, int]:
+    """The work of a kernel that gives a warp to each item."""
+    return items, SMALL_BLOCK // WARP, SMALL_BLOCK
 
 
 def _scan_arguments(

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpukm.arrays import Array
+from gpukm.backends.csr import Csr
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
+from gpukm.divergences.entry_form import Tolerances
 from gpukm.divergences.linear_form import Frame
 
 
@@ -25,6 +27,8 @@ _ROWS = _layout(
     "offset floor zero_reads_as",
     "width is_double takes_log1p averages_gradients dual",
 )
+_ENTRIES = _layout("indptr indices", ints="long_indices")
+_ENTRY_TABLE = _layout("slopes intercepts", doubles="rounding summation an_entry", ints="k")
 _FRAME = _layout("shift scale")
 _ROW_LIST = _layout("rows count halt")
 _BOUNDS = _layout("starts slacks")
@@ -39,12 +43,14 @@ def _struct(layout: np.dtype, arrays: tuple[Array | None, ...], *numbers: Any) -
 
 
 def rows(source: Rows) -> np.ndarray:
-    values, geometry = source.values, source.geometry
+    """Sparse rows have no steps: their `entries` give each value's place."""
+    values, geometry = source.values.values if source.sparse else source.values, source.geometry
+    steps = (0, 0) if source.sparse else (stride // values.itemsize for stride in values.strides)
     return _struct(
         _ROWS,
         (values, source.scales, source.weights),
-        len(values),
-        *(stride // values.itemsize for stride in values.strides),
+        len(source),
+        *steps,
         geometry.smoothing if geometry.transform == "epsilon_shift" else 0.0,
         geometry.floor,
         geometry.zero_reads_as,
@@ -54,6 +60,14 @@ def rows(source: Rows) -> np.ndarray:
         geometry.averages_gradients,
         geometry.dual,
     )
+
+
+def entries(source: Csr) -> np.ndarray:
+    return _struct(_ENTRIES, (source.indptr, source.indices), source.indices.itemsize == 8)
+
+
+def entry_table(slopes: Array, intercepts: Array, tolerances: Tolerances) -> np.ndarray:
+    return _struct(_ENTRY_TABLE, (slopes, intercepts), *tolerances, len(intercepts))
 
 
 def frame(source: Frame) -> np.ndarray:

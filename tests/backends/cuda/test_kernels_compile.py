@@ -18,6 +18,8 @@ VARIANTS = {
     "paired_costs.cu": tuple(FUNCTORS.values()),
     "assign_scan.cu": (*WITH_GRADIENTS, "L1"),
     "screen_trials.cu": (*WITH_GRADIENTS, "L1"),
+    "sparse_paired.cu": tuple(FUNCTORS.values()),
+    "sparse_scores.cu": (*WITH_GRADIENTS, "L1"),
     "gradient_sums.cu": WITH_GRADIENTS,
     "pack_rows.cu": WITH_GRADIENTS,
     "survey.cu": WITH_GRADIENTS,

@@ -1,0 +1,1 @@
+"""Numba kernels that read only the entries that sparse rows store."""

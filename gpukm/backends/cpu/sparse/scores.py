@@ -1,0 +1,250 @@
+"""Costs of sparse rows under every centre, with bounds on their errors.
+
+Slopes are stored a column at a time, so an entry meets all the centres in consecutive cache lines.
+Centres sit in SIMD lanes, and a row's sums stay in registers. The limit is the rate at which the
+table comes out of the caches.
+"""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpukm.backends.cpu.source import aligned, inlined, kernel, prefetch_in
+from gpukm.backends.cpu.sparse.staging import Crew, Entries, cuts, mean_entries, numbers
+from gpukm.backends.cpu.vectors import (
+    BLOCK,
+    LINE_BYTES,
+    PANEL_BYTES,
+    absolute,
+    convert,
+    failing_lanes,
+    fma,
+    lane_max,
+    load_block,
+    load_like,
+    load_line,
+    load_one,
+    load_panel,
+    lowest_lane,
+    spread,
+    store,
+    where,
+)
+from gpukm.backends.rows import Rows
+from gpukm.divergences import entry_form
+from gpukm.divergences.entry_form import MOST_ENTRIES_IN_FLOAT32, Tolerances
+
+_NEVER_NEAREST = 1e300
+_ENTRIES_AHEAD = 16
+
+
+class _Table(NamedTuple):
+    """Centres, padded to whole cache lines with some that never win."""
+
+    slopes: np.ndarray
+    """By column and centre, in the working precision."""
+    intercepts: np.ndarray
+    k: int
+    manhattan: bool
+    tolerances: Tolerances
+
+
+class Scorer:
+    """An `EntryScorer`."""
+
+    def __init__(self, crew: Crew, rows: Rows, centres: np.ndarray) -> None:
+        self.crew, self.rows, self.centres, self.geometry = crew, rows, centres, rows.geometry
+        self.own = rows.cache.get("own terms", None, self._own_terms)
+        self.intercepts = np.empty(len(centres))
+
+        def fill(span: slice) -> None:
+            self.intercepts[span] = entry_form.intercepts(self.geometry, centres[span])
+
+        crew.each(fill, cuts(len(centres), crew.tile // rows.width), centres.size)
+
+    def guess(self, halt: Any) -> tuple[np.ndarray, np.ndarray]:
+        labels = np.empty(len(self.rows), np.int32)
+        self._score(np.arange(len(labels)), np.float32, _assign, labels)
+        return labels, np.flatnonzero(labels < 0)
+
+    def costs(self, index: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        index = numbers(index) if isinstance(index, slice) else index
+        costs, errors = np.empty((2, len(index), len(self.centres)))
+        self._score(index, np.float64, _bound, costs, errors)
+        return costs, errors
+
+    def _score(self, index: np.ndarray, dtype: Any, score: Any, *results: np.ndarray) -> None:
+        """Run the kernel `score` on the rows `index`. It fills `results`, which go with them."""
+        rows, crew, indptr = self.rows, self.crew, self.rows.values.indptr
+        count = int((indptr[index + 1] - indptr[index]).sum())
+        whole = None
+        if 2 * count >= rows.width:  # Fewer entries are better off with a table of their own.
+            whole = self._fine_table if dtype is np.float64 else self._table(self.centres, dtype)
+
+        def work(run: slice) -> None:
+            for span, (starts, columns, points) in crew.tiles(rows, index[run]):
+                table = whole
+                if table is None:
+                    table = self._table(self.centres.take(columns, axis=1), dtype)
+                    columns = np.arange(len(columns), dtype=columns.dtype)
+                entries = Entries(starts, columns, entry_form.features(self.geometry, points))
+                own = self.own[index[run][span]]
+                score(entries, own, table, *(result[run][span] for result in results))
+
+        crew.each(work, crew.runs(rows, len(index)), count * (1 + len(self.centres) // 32))
+
+    @cached_property
+    def _fine_table(self) -> _Table:
+        return self._table(self.centres, np.float64)
+
+    def _table(self, centres: np.ndarray, dtype: Any) -> _Table:
+        (k, width), lanes = centres.shape, LINE_BYTES // np.dtype(dtype).itemsize
+        pitch = -(-k // lanes) * lanes
+        slopes = _aligned_table(width, pitch, dtype)
+
+        def fill(span: slice) -> None:
+            _turn(entry_form.slopes(self.geometry, centres[:, span]), slopes[span])
+
+        self.crew.each(fill, cuts(width, max(self.crew.tile // k, 64)), centres.size)
+        intercepts = np.concatenate([self.intercepts, np.full(pitch - k, _NEVER_NEAREST)])
+        tolerances = Tolerances.of(self.geometry, self.rows.width, dtype is np.float32)
+        return _Table(slopes, intercepts, k, self.geometry.manhattan, tolerances)
+
+    def _own_terms(self) -> np.ndarray:
+        """For each row, the part of its costs that no centre changes, and its size."""
+        rows, own = self.rows, np.empty((len(self.rows), 2))
+
+        def fill(run: slice) -> None:
+            for span, entries in self.crew.tiles(rows, numbers(run)):
+                terms, sizes = entry_form.own_terms(self.geometry, entries.points)
+                _sum_rows(entries.starts, terms, sizes, own[run][span])
+
+        self.crew.each(fill, self.crew.runs(rows, len(rows)), len(rows) * mean_entries(rows))
+        return own
+
+
+def _aligned_table(width: int, pitch: int, dtype: Any) -> np.ndarray:
+    spare = np.empty(width * pitch + LINE_BYTES, dtype)
+    skip = -spare.ctypes.data % LINE_BYTES // spare.itemsize
+    return spare[skip : skip + width * pitch].reshape(width, pitch)
+
+
+@kernel
+def _turn(slopes: np.ndarray, table: np.ndarray) -> None:
+    k, width = slopes.shape
+    for first in range(0, width, BLOCK):
+        last = min(first + BLOCK, width)
+        for j in range(k):
+            for column in range(first, last):
+                table[np.uintp(column), j] = slopes[j, np.uintp(column)]
+        for column in range(first, last):
+            for j in range(k, table.shape[1]):
+                table[column, j] = 0.0
+
+
+@kernel
+def _sum_rows(starts: np.ndarray, terms: np.ndarray, sizes: np.ndarray, sums: np.ndarray) -> None:
+    for row in range(len(sums)):
+        total = size = 0.0
+        for entry in range(starts[row], starts[row + 1]):
+            total, size = total + terms[np.uintp(entry)], size + sizes[np.uintp(entry)]
+        sums[row, 0], sums[row, 1] = total, size
+
+
+@kernel
+def _assign(entries: Entries, own: np.ndarray, table: _Table, labels: np.ndarray) -> None:
+    """Label each row, with -1 where more than one centre could be nearest."""
+    pitch = len(table.intercepts)
+    costs, errors = aligned(pitch, np.float64), aligned(pitch, np.float64)
+    for row in range(len(labels)):
+        _bound_row(entries, row, own, table, costs, errors)
+        least = spread(np.inf, load_block(costs, 0))
+        for j in range(0, pitch, BLOCK):
+            upper = load_block(costs, j) + load_block(errors, j)
+            least = where(upper < least, upper, least)
+        limit, winner, rivals = max(-lane_max(0.0 - least), 0.0), 0, -1
+        for j in range(0, pitch, BLOCK):
+            possible = failing_lanes(load_block(costs, j) - load_block(errors, j) > limit)
+            while possible:
+                winner, rivals = j + lowest_lane(possible), rivals + 1
+                possible &= possible - 1
+        short = entries.starts[row + 1] - entries.starts[row] <= MOST_ENTRIES_IN_FLOAT32
+        labels[row] = winner if rivals == 0 and winner < table.k and short else -1
+
+
+@kernel
+def _bound(
+    entries: Entries, own: np.ndarray, table: _Table, costs: np.ndarray, errors: np.ndarray
+) -> None:
+    pitch = len(table.intercepts)
+    row_costs, row_errors = aligned(pitch, np.float64), aligned(pitch, np.float64)
+    for row in range(len(costs)):
+        _bound_row(entries, row, own, table, row_costs, row_errors)
+        for j in range(table.k):
+            costs[row, j], errors[row, j] = row_costs[j], row_errors[j]
+
+
+@inlined
+def _bound_row(
+    entries: Entries,
+    row: int,
+    own: np.ndarray,
+    table: _Table,
+    costs: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    """One row's costs and their errors, in the widest vectors that the centres fill."""
+    pitch, j = len(table.intercepts), 0
+    panel, line = PANEL_BYTES // table.slopes.itemsize, LINE_BYTES // table.slopes.itemsize
+    while j + panel <= pitch:
+        _bound_lanes(entries, row, own, table, j, load_panel(table.slopes, 0), costs, errors)
+        j += panel
+    while j < pitch:
+        _bound_lanes(entries, row, own, table, j, load_line(table.slopes, 0), costs, errors)
+        j += line
+
+
+@inlined
+def _bound_lanes(
+    entries: Entries,
+    row: int,
+    own: np.ndarray,
+    table: _Table,
+    j: int,
+    like: Any,
+    costs: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    first, last = entries.starts[row], entries.starts[row + 1]
+    products, sizes = _products(entries, first, last, table, j, like)
+    products, sizes = convert(products, costs), convert(sizes, costs)
+    (rounding, summation, an_entry), count = table.tolerances, last - first
+    intercepts = load_like(table.intercepts, j, like)
+    cost = (intercepts + own[row, 0]) - products
+    error = fma(sizes, (count + 8) * rounding, count * an_entry)
+    error = fma(sizes + intercepts + own[row, 1], (count + 1024) * 2.0**-50, error)
+    store(costs, j, cost)
+    store(errors, j, fma(absolute(cost) + intercepts, summation, error))
+
+
+@inlined
+def _products(entries: Entries, first: int, last: int, table: _Table, j: int, like: Any) -> Any:
+    """The sums of a row's products with the centres from `j`, and of their magnitudes."""
+    (_, columns, features), slopes = entries, table.slopes
+    pitch = slopes.shape[1]
+    products = sizes = convert(spread(0.0, like), like)
+    for entry in range(first, last):
+        if j == 0:
+            upcoming = load_one(columns, min(entry + _ENTRIES_AHEAD, len(columns) - 1)) * pitch
+            for offset in range(0, pitch, LINE_BYTES // slopes.itemsize):
+                prefetch_in(slopes, upcoming + offset)
+        x = load_one(features, entry)
+        slope = load_like(slopes, load_one(columns, entry) * pitch + j, like)
+        if table.manhattan:
+            along = slope * np.copysign(2.0, x)
+            overlap = where(along > 2 * abs(x), 2 * abs(x), where(along > 0.0, along, 0.0))
+            products = sizes = products + overlap
+        else:
+            products, sizes = fma(slope, x, products), fma(absolute(slope), abs(x), sizes)
+    return products, sizes
