@@ -7,6 +7,9 @@ logarithmic divergences it needs values strictly inside the domain.
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+from scipy import sparse
+
 from gpukm.arrays import Array, namespace, on_device
 
 _HOST_CHUNK_VALUES = 1 << 20
@@ -45,6 +48,8 @@ def cost(
     labels: Array | None = None,
 ) -> float:
     """The weighted sum of D(row, centre), with the nearest centre unless `labels` names one."""
+    if sparse.issparse(X):
+        return _sparse_cost(X, centers, divergence, weights, labels)
     total = 0.0
     for rows, x, C in _chunks(X, centers, divergence):
         chosen = _nearest(x, C, divergence) if labels is None else labels[rows]
@@ -60,6 +65,18 @@ def wrong_labels(X: Array, centers: Array, divergence: str, labels: Array) -> in
         best = _divergence(x, C[_nearest(x, C, divergence)], divergence)
         wrong += int((_divergence(x, C[labels[rows]], divergence) > best * (1 + 1e-12)).sum())
     return wrong
+
+
+def _sparse_cost(
+    X: Any, centers: Array, divergence: str, weights: Array | None, labels: Array | None
+) -> float:
+    if divergence != "squared_euclidean":
+        raise ValueError(f"Sparse rows are judged under squared_euclidean only, not {divergence}.")
+    X, C = X.astype("float64"), centers.astype("float64")
+    scores = (C * C).sum(axis=1) / 2 - X @ C.T
+    values = scores.min(axis=1) if labels is None else scores[np.arange(len(scores)), labels]
+    values += np.ravel(X.multiply(X).sum(axis=1)) / 2
+    return float(np.sum(values if weights is None else values * weights))
 
 
 def _chunks(X: Array, centers: Array, divergence: str) -> Iterator[tuple[slice, Array, Array]]:

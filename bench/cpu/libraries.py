@@ -23,7 +23,8 @@ class Task:
     clusters, and every other setting left alone. `predict`: label the rows by `centers`."""
 
     operation: Literal["lloyd", "default", "predict"]
-    X: np.ndarray
+    X: Any
+    """An array or, for the sparse suite, a SciPy matrix."""
     centers: np.ndarray
 
 

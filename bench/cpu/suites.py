@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from bench.cpu.libraries import (
     FAISS,
@@ -21,7 +22,14 @@ from bench.cpu.libraries import (
     gpukm_under,
 )
 from bench.cpu.race import race
-from bench.problems import Shape, overlapping_clusters, starting_centers, unit_interval_clusters
+from bench.problems import (
+    Shape,
+    documents,
+    overlapping_clusters,
+    starting_centers,
+    tf_idf,
+    unit_interval_clusters,
+)
 from bench.results import Comparison, Measurement, slow_down, speed_up
 
 _SMALL = Shape(2000, 8, 5)
@@ -43,6 +51,10 @@ _DIVERGENCE_LIMITS = {
     "spherical": 1.5,
     "l1": None,
 }
+_DOCUMENTS = Shape(100_000, 50_000, 100)
+_WORDS_A_DOCUMENT = 100
+_SHORT_DOCUMENTS = {Shape(200_000, 30_000, 20): 8, Shape(2000, 100_000, 200): 50}
+"""Other shapes, with their words to a row. Many of their rows share no word with any seed."""
 _PEERS = (SCIKIT_LEARN, FAISS, SUPERKMEANS)
 
 # Sets that k-means does not suit: clusters that are not convex, and series that need aligning.
@@ -145,13 +157,41 @@ def data(options: Options) -> Iterator[Case]:
                 yield _against([SCIKIT_LEARN], f"{name} {operation}", task, rounds, None)
 
 
+def sparse(options: Options) -> Iterator[Case]:
+    """Sparse float32 TF-IDF rows, and those of the text sets of `--data`: speed-up over
+    scikit-learn, for up to 20 iterations, a default fit (means over the seeds) and `predict`."""
+    for shape, target in options.targets(
+        {_DOCUMENTS: 2.0} | dict.fromkeys(_SHORT_DOCUMENTS)
+    ).items():
+        words = _SHORT_DOCUMENTS.get(shape, min(_WORDS_A_DOCUMENT, shape.d // 10 + 1))
+        X = documents(shape, words, options.seed)
+        yield from _each_use(f"{shape}, {X.nnz / shape.n:.0f} a row", X, shape.k, options, target)
+    for path in sorted(options.data.glob("*.npz")) if options.data else ():
+        with np.load(path) as arrays:
+            if "indptr" not in arrays:
+                continue
+            parts = arrays["data"], arrays["indices"], arrays["indptr"]
+            X, k = tf_idf(csr_matrix(parts, arrays["shape"])), len(np.unique(arrays["y"]))
+        yield from _each_use(f"{path.stem} ({Shape(*X.shape, k)})", X, k, options, None)
+
+
 SUITES: dict[str, Callable[[Options], Iterator[Case]]] = {
-    suite.__name__: suite for suite in (lloyd, default, float64, predict, divergences, unseen, data)
+    suite.__name__: suite
+    for suite in (lloyd, default, float64, predict, divergences, unseen, sparse, data)
 }
 
 
-def _task(operation: str, X: np.ndarray, k: int) -> Task:
+def _task(operation: str, X: np.ndarray | csr_matrix, k: int) -> Task:
     return Task(operation, X, starting_centers(X, k))
+
+
+def _each_use(
+    name: str, X: csr_matrix, k: int, options: Options, target: float | None
+) -> Iterator[Case]:
+    rounds = {"lloyd": options.repeats, "default": options.seeds, "predict": options.repeats}
+    for operation, count in rounds.items():
+        task = _task(operation, X, k)
+        yield _against([SCIKIT_LEARN], f"{name} {operation}", task, count, target)
 
 
 def _against(

@@ -78,6 +78,6 @@ def _weighted_candidates(
         candidates = rows.points()
         cells = problem.update_from(totals[done : (done := done + len(rows))], candidates)
         # Under L1 a mean would be drawn off by the very outliers that it is chosen to ignore.
-        points.append(compact(candidates if geometry.manhattan else cells.means))
+        points.append(candidates if geometry.manhattan else cells.means)
         weights.append(cells.weights)
-    return stack(points), stack(weights), made
+    return compact(points), stack(weights), made

@@ -12,6 +12,10 @@ from gpukm.records import record
 WIDEST = 2**31 - 2
 """Kernels number the columns, and one more for the weights, in 32 bits. Entries take 64."""
 
+_NARROWEST_WORTH_COMPRESSING = 1024
+_CELLS_TO_AN_ENTRY = 6
+"""A kernel reads this many dense values in the time that it takes for one stored entry."""
+
 
 @record
 class Csr:
@@ -144,11 +148,14 @@ def dense(values: Array | Csr) -> Array:
     return values.dense() if isinstance(values, Csr) else values
 
 
-def compact(matrix: Array) -> Array | Csr:
-    """A dense matrix in the layout that is quicker to cluster. No result depends on which."""
-    wide = matrix.shape[1] >= 1024
-    mostly_zeros = wide and 3 * int(namespace(matrix).count_nonzero(matrix != 0)) < matrix.size
-    return Csr.of(matrix) if mostly_zeros else matrix
+def compact(parts: Sequence[Array]) -> Array | Csr:
+    """Dense matrices stacked in the layout that is quicker to cluster. No result depends on it."""
+    xp, cells = namespace(parts[0]), sum(part.size for part in parts)
+    if parts[0].shape[1] >= _NARROWEST_WORTH_COMPRESSING:
+        entries = sum(int(xp.count_nonzero(part != 0)) for part in parts)
+        if entries * _CELLS_TO_AN_ENTRY < cells:
+            parts = [Csr.of(part) for part in parts]
+    return stack(parts)
 
 
 def stack(parts: Sequence[Array | Csr]) -> Array | Csr:

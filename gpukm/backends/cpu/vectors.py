@@ -263,6 +263,11 @@ def load_panel(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_half_panel(_: Any, array: Any, offset: Any) -> Any:
+    return _load(array, 4 * PANEL_BYTES // array.dtype.bitwidth)
+
+
+@intrinsic
 def load_line(_: Any, array: Any, offset: Any) -> Any:
     """LINE_BYTES bytes of `array`."""
     return _load(array, 8 * LINE_BYTES // array.dtype.bitwidth)

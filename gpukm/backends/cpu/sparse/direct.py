@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.backends.cpu.medians import group_by_cluster
-from gpukm.backends.cpu.source import inlined, kernel
+from gpukm.backends.cpu.source import inlined, kernel, read_only
 from gpukm.backends.cpu.sparse.staging import Crew, Entries, cuts, mean_entries
 from gpukm.backends.rows import Rows
 
@@ -58,10 +58,10 @@ def paired(
     def work(queue: Iterator[tuple[int, np.ndarray]]) -> None:
         gaps = _blank_gaps(rows.width)
         for j, pairs in queue:
-            _begin(gaps, np.ascontiguousarray(formula.terms_at_zero(centres[j])))
+            _begin(gaps, read_only(np.ascontiguousarray(formula.terms_at_zero(centres[j]))))
             for span, entries in crew.tiles(rows, pairs if index is None else index[pairs]):
                 terms = formula.terms(entries.points, centres[j].take(entries.columns))
-                totals = _totals(entries._replace(points=terms), gaps)
+                totals = _totals(entries, terms, gaps)
                 costs[pairs[span]] = np.maximum(formula.share * totals, 0.0)
 
     crew.share(work, jobs, 4 * len(costs) * mean_entries(rows) + len(jobs) * rows.width)
@@ -109,9 +109,9 @@ def _begin(gaps: _Gaps, terms: np.ndarray) -> None:
 
 
 @kernel
-def _totals(entries: Entries, gaps: _Gaps) -> np.ndarray:
-    """Each row's sum of all d terms, given those of its entries in place of their points."""
-    starts, columns, terms = entries
+def _totals(entries: Entries, terms: np.ndarray, gaps: _Gaps) -> np.ndarray:
+    """Each row's sum of all d terms, given the `terms` of its entries."""
+    starts, columns, _ = entries
     totals, end = np.empty(len(starts) - 1), np.intp(gaps.before[-1])
     for row in range(len(totals)):
         first, last = starts[row], starts[row + 1]

@@ -10,23 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backends.cpu.source import aligned, inlined, kernel, prefetch_in
-from gpukm.backends.cpu.sparse.staging import Crew, Entries, cuts, mean_entries, numbers
+from gpukm.backends.cpu.source import aligned, inlined, kernel, prefetch_in, read_only
+from gpukm.backends.cpu.sparse.staging import Crew, Entries, Index, count_entries, cuts, within
 from gpukm.backends.cpu.vectors import (
     BLOCK,
     LINE_BYTES,
     PANEL_BYTES,
     absolute,
     convert,
-    failing_lanes,
     fma,
     lane_max,
+    lane_sum,
     load_block,
+    load_half_panel,
     load_like,
     load_line,
     load_one,
     load_panel,
-    lowest_lane,
     spread,
     store,
     where,
@@ -37,6 +37,9 @@ from gpukm.divergences.entry_form import MOST_ENTRIES_IN_FLOAT32, Tolerances
 
 _NEVER_NEAREST = 1e300
 _ENTRIES_AHEAD = 16
+_ONE_CANDIDATE = 2**32
+_TALLIES = _ONE_CANDIDATE + np.arange(BLOCK)
+"""Summed over the candidates, these count them and name a sole one, without a branch."""
 
 
 class _Table(NamedTuple):
@@ -65,34 +68,33 @@ class Scorer:
 
     def guess(self, halt: Any) -> tuple[np.ndarray, np.ndarray]:
         labels = np.empty(len(self.rows), np.int32)
-        self._score(np.arange(len(labels)), np.float32, _assign, labels)
+        self._score(slice(0, len(labels)), np.float32, _assign, labels)
         return labels, np.flatnonzero(labels < 0)
 
-    def costs(self, index: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        index = numbers(index) if isinstance(index, slice) else index
-        costs, errors = np.empty((2, len(index), len(self.centres)))
+    def costs(self, index: Index) -> tuple[np.ndarray, np.ndarray]:
+        count = index.stop - index.start if isinstance(index, slice) else len(index)
+        costs, errors = np.empty((2, count, len(self.centres)))
         self._score(index, np.float64, _bound, costs, errors)
         return costs, errors
 
-    def _score(self, index: np.ndarray, dtype: Any, score: Any, *results: np.ndarray) -> None:
+    def _score(self, index: Index, dtype: Any, score: Any, *results: np.ndarray) -> None:
         """Run the kernel `score` on the rows `index`. It fills `results`, which go with them."""
-        rows, crew, indptr = self.rows, self.crew, self.rows.values.indptr
-        count = int((indptr[index + 1] - indptr[index]).sum())
-        whole = None
+        rows, crew, count, whole = self.rows, self.crew, count_entries(self.rows, index), None
         if 2 * count >= rows.width:  # Fewer entries are better off with a table of their own.
             whole = self._fine_table if dtype is np.float64 else self._table(self.centres, dtype)
 
         def work(run: slice) -> None:
-            for span, (starts, columns, points) in crew.tiles(rows, index[run]):
+            chosen = within(index, run)
+            for span, (starts, columns, points) in crew.tiles(rows, chosen):
                 table = whole
                 if table is None:
                     table = self._table(self.centres.take(columns, axis=1), dtype)
-                    columns = np.arange(len(columns), dtype=columns.dtype)
-                entries = Entries(starts, columns, entry_form.features(self.geometry, points))
-                own = self.own[index[run][span]]
-                score(entries, own, table, *(result[run][span] for result in results))
+                    columns = read_only(np.arange(len(columns), dtype=columns.dtype))
+                features = read_only(entry_form.features(self.geometry, points))
+                own, parts = self.own[within(chosen, span)], (one[run][span] for one in results)
+                score(Entries(starts, columns, features), own, table, *parts)
 
-        crew.each(work, crew.runs(rows, len(index)), count * (1 + len(self.centres) // 32))
+        crew.each(work, crew.runs(rows, len(results[0])), count * (1 + len(self.centres) // 32))
 
     @cached_property
     def _fine_table(self) -> _Table:
@@ -116,11 +118,11 @@ class Scorer:
         rows, own = self.rows, np.empty((len(self.rows), 2))
 
         def fill(run: slice) -> None:
-            for span, entries in self.crew.tiles(rows, numbers(run)):
+            for span, entries in self.crew.tiles(rows, run):
                 terms, sizes = entry_form.own_terms(self.geometry, entries.points)
                 _sum_rows(entries.starts, terms, sizes, own[run][span])
 
-        self.crew.each(fill, self.crew.runs(rows, len(rows)), len(rows) * mean_entries(rows))
+        self.crew.each(fill, self.crew.runs(rows, len(rows)), rows.values.entries)
         return own
 
 
@@ -163,14 +165,14 @@ def _assign(entries: Entries, own: np.ndarray, table: _Table, labels: np.ndarray
         for j in range(0, pitch, BLOCK):
             upper = load_block(costs, j) + load_block(errors, j)
             least = where(upper < least, upper, least)
-        limit, winner, rivals = max(-lane_max(0.0 - least), 0.0), 0, -1
+        limit, lanes = max(-lane_max(0.0 - least), 0.0), load_block(_TALLIES, 0)
+        tally = spread(0, lanes)
         for j in range(0, pitch, BLOCK):
-            possible = failing_lanes(load_block(costs, j) - load_block(errors, j) > limit)
-            while possible:
-                winner, rivals = j + lowest_lane(possible), rivals + 1
-                possible &= possible - 1
+            ruled_out = load_block(costs, j) - load_block(errors, j) > limit
+            tally = where(ruled_out, tally, tally + lanes + j)
+        winner = lane_sum(tally) - _ONE_CANDIDATE
         short = entries.starts[row + 1] - entries.starts[row] <= MOST_ENTRIES_IN_FLOAT32
-        labels[row] = winner if rivals == 0 and winner < table.k and short else -1
+        labels[row] = winner if 0 <= winner < table.k and short else -1
 
 
 @kernel
@@ -196,13 +198,15 @@ def _bound_row(
 ) -> None:
     """One row's costs and their errors, in the widest vectors that the centres fill."""
     pitch, j = len(table.intercepts), 0
-    panel, line = PANEL_BYTES // table.slopes.itemsize, LINE_BYTES // table.slopes.itemsize
+    panel = PANEL_BYTES // table.slopes.itemsize
     while j + panel <= pitch:
         _bound_lanes(entries, row, own, table, j, load_panel(table.slopes, 0), costs, errors)
         j += panel
-    while j < pitch:
+    if j + panel // 2 <= pitch:
+        _bound_lanes(entries, row, own, table, j, load_half_panel(table.slopes, 0), costs, errors)
+        j += panel // 2
+    if j < pitch:
         _bound_lanes(entries, row, own, table, j, load_line(table.slopes, 0), costs, errors)
-        j += line
 
 
 @inlined

@@ -1,16 +1,19 @@
 """Sparse rows as the kernels take them: a tile at a time, as points, in one set of types."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gpukm.backends.cpu.source import kernel, prefetch_in, read_only
 from gpukm.backends.cpu.threads import share
+from gpukm.backends.csr import Csr
 from gpukm.backends.rows import Rows
 
 S = TypeVar("S")
 T = TypeVar("T")
+Index = Any
+"""The numbers of some rows, or a slice with both of its ends."""
 
 _WORTH_A_THREAD = 2**17
 """In entries."""
@@ -40,19 +43,26 @@ class Crew(NamedTuple):
 
     def runs(self, rows: Rows, count: int) -> list[slice]:
         """Cut `count` rows into jobs of about a tile each."""
-        return cuts(count, self.tile // (2 * mean_entries(rows)))
+        return cuts(count, 3 * self.tile // (4 * mean_entries(rows)))
 
-    def tiles(self, rows: Rows, index: np.ndarray) -> Iterator[tuple[slice, Entries]]:
+    def tiles(self, rows: Rows, index: Index) -> Iterator[tuple[slice, Entries]]:
         """The rows `index`, with the places that they have in it."""
-        csr, done = rows.values, 0
-        arrays = [read_only(array[:]) for array in (csr.indptr, csr.indices, csr.values)]
-        while done < len(index):
-            starts, columns, values = _gather(*arrays, index[done:], self.tile)
+        read = _consecutive if isinstance(index, slice) else _scattered
+        done = 0
+        for starts, columns, values in read(rows.values, index, self.tile):
             span = slice(done, done := done + len(starts) - 1)
-            points = rows.geometry.transformed(values)  # By NumPy, whose logarithm dense rows get.
+            # By NumPy, whose logarithm dense rows get.
+            points = rows.geometry.transformed(values)
             if rows.scales is not None:
-                _scale(starts, points, rows.scales[index[span]])
-            yield span, Entries(starts, columns, points)
+                points = _scaled(starts, read_only(points), rows.scales[within(index, span)])
+            yield span, Entries(starts, read_only(columns), read_only(points))
+
+
+def within(index: Index, span: slice) -> Index:
+    """`index[span]`, where a slice stands for its numbers."""
+    if isinstance(index, slice):
+        return slice(index.start + span.start, index.start + span.stop)
+    return index[span]
 
 
 def cuts(count: int, size: int) -> list[slice]:
@@ -60,12 +70,32 @@ def cuts(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def numbers(span: slice) -> np.ndarray:
-    return np.arange(span.start, span.stop)
+def count_entries(rows: Rows, index: Index) -> int:
+    indptr = rows.values.indptr
+    if isinstance(index, slice):
+        return int(indptr[index.stop] - indptr[index.start])
+    return int((indptr[index + 1] - indptr[index]).sum())
 
 
 def mean_entries(rows: Rows) -> int:
     return int(rows.values.entries // len(rows) + 1)
+
+
+def _consecutive(csr: Csr, index: slice, room: int) -> Iterator[tuple[np.ndarray, ...]]:
+    run = csr[index]
+    for span in run.spans(room):
+        indptr = run.indptr[span.start : span.stop + 1]
+        stretch = slice(indptr[0], indptr[-1])
+        columns = csr.indices[stretch].astype(np.int32, copy=False).view(np.uint32)
+        yield indptr - indptr[0], columns, csr.values[stretch]
+
+
+def _scattered(csr: Csr, index: np.ndarray, room: int) -> Iterator[tuple[np.ndarray, ...]]:
+    arrays = [read_only(array[:]) for array in (csr.indptr, csr.indices, csr.values)]
+    while len(index):
+        tile = _gather(*arrays, index, room)
+        index = index[len(tile[0]) - 1 :]
+        yield tile
 
 
 @kernel
@@ -99,8 +129,9 @@ def _gather(
 
 
 @kernel
-def _scale(starts: np.ndarray, points: np.ndarray, scales: np.ndarray) -> None:
+def _scaled(starts: np.ndarray, points: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    scaled = np.empty(len(points))
     for row in range(len(scales)):
-        scale = scales[row]
         for entry in range(starts[row], starts[row + 1]):
-            points[np.uintp(entry)] *= scale
+            scaled[np.uintp(entry)] = points[np.uintp(entry)] * scales[row]
+    return scaled

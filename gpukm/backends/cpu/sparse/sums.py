@@ -8,7 +8,7 @@ import numpy as np
 from gpukm.backends.cpu.jobs import part
 from gpukm.backends.cpu.medians import group_by_cluster
 from gpukm.backends.cpu.source import kernel
-from gpukm.backends.cpu.sparse.staging import Crew, Entries, mean_entries, numbers
+from gpukm.backends.cpu.sparse.staging import Crew, Entries, mean_entries
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.rows import Rows
 
@@ -18,7 +18,7 @@ def survey(crew: Crew, rows: Rows) -> Extent:
         found = np.full((rows.width, 4), np.inf)
         found[:, 3] = 0
         for run in queue:
-            for span, entries in crew.tiles(rows, numbers(run)):
+            for span, entries in crew.tiles(rows, run):
                 _survey(entries, part(rows.weights, run)[span], found)
         return found
 
