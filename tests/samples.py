@@ -28,6 +28,14 @@ def counts(n=60, d=5, seed=0):
     return np.random.default_rng(seed).poisson(1.0, size=(n, d)).astype(float)
 
 
+def words(n=40, d=24, seed=0, share=0.15):
+    """Quarters up to one, most of them zero, as is the whole first row. Ties abound."""
+    rng = np.random.default_rng(seed)
+    X = rng.integers(1, 5, (n, d)) / 4 * (rng.random((n, d)) < share)
+    X[0] = 0
+    return X
+
+
 def whole_weights(n, seed=0):
     """Weights from 0 to 3."""
     return np.random.default_rng(seed).integers(0, 4, n).astype(float)

@@ -18,6 +18,7 @@ from bench.gpu.rows import ROWS
 from bench.problems import (
     ITERATIONS,
     Shape,
+    documents,
     overlapping_clusters,
     starting_centers,
     unit_interval_clusters,
@@ -115,6 +116,15 @@ def test_the_cpu_benchmark_gives_every_library_the_same_work(tmp_path):
             tolerance = 0.05 if peer["name"] == "SuperKMeans" else 1e-4
             assert peer["cost"] == pytest.approx(ours["cost"], rel=tolerance)
     assert suites["lloyd"][0]["measurements"][0]["iterations"] == ITERATIONS
+
+
+def test_sparse_rows_are_judged_as_dense_ones():
+    X = documents(Shape(60, 200, 4), 10)
+    centers, labels = starting_centers(X, 4), np.arange(60) % 4
+    np.testing.assert_allclose(np.linalg.norm(X.toarray(), axis=1), 1, rtol=1e-6)
+    for given in {}, {"labels": labels, "weights": labels + 0.5}:
+        expected = referee.cost(X.toarray(), centers, "squared_euclidean", **given)
+        assert referee.cost(X, centers, "squared_euclidean", **given) == pytest.approx(expected)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="stages run in process groups")

@@ -121,6 +121,12 @@ class Csr:
 
     def is_canonical(self) -> bool:
         """Whether each row's columns rise. Arrays that describe no matrix raise a ValueError."""
+        types = self.indices.dtype, self.dtype
+        if types[0] not in (np.int32, np.int64) or types[1] not in (np.float32, np.float64):
+            raise ValueError(
+                "A sparse matrix needs int32 or int64 indices and float32 or float64 values, but "
+                "has {} and {}.".format(*types)
+            )
         start, stop = self.stretch.start, self.stretch.stop
         held = min(len(self.indices), len(self.values))
         if not 0 <= start <= stop <= held or (self.indptr[1:] < self.indptr[:-1]).any():

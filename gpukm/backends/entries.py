@@ -72,7 +72,7 @@ class EntryBackend(ReferenceBackend, ABC):
 
         def by_centre(span: slice) -> tuple[Array, Array]:
             costs, errors = scorer.costs(span)
-            return costs.T, errors.T
+            return self.xp.maximum(costs, 0.0, out=costs).T, errors.T
 
         return by_centre
 
@@ -88,10 +88,9 @@ class EntryBackend(ReferenceBackend, ABC):
         everything = [xp.full(cells, key, dtype="int64") for key in (LOWEST_KEY, HIGHEST_KEY)]
         found, stored = self._blank_split(cells), self._blank_split(cells)
         # An entry is a row of one column, whose cluster is its own cluster and column.
-        for span in rows.values.spans(self.tile):
-            part = rows.part(span).sparse_points()
+        for span, part, entries in rows.stored(self.tile):
             cell = (part.for_each_entry(labels[span]) * rows.width + part.indices).astype("int32")
-            entries = Rows(part.values[:, None], part.for_each_entry(ballots[span]))
+            entries.weights = part.for_each_entry(ballots[span])
             self._split_into(found, entries, cell, ones, *limits)
             self._split_into(stored, entries, cell, ones, *everything)
 

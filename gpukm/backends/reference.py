@@ -21,6 +21,7 @@ from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, smallest, to_keys
 from gpukm.backends.rows import Rows
 from gpukm.backends.scorer import Scorer
 from gpukm.divergences.builtin import lengths
+from gpukm.divergences.domain import Domain
 from gpukm.divergences.geometry import EUCLIDEAN, MANHATTAN, Geometry
 from gpukm.divergences.linear_form import Frame
 
@@ -166,6 +167,19 @@ class ReferenceBackend:
             return Extent(np.fmin.reduce(values, initial=np.inf), high, sizes.min(axis=0))
 
         return reduce(Extent.merge, self.map_tiles(extent, len(rows), rows.width))
+
+    def inside(self, rows: Rows, domain: Domain) -> Array:
+        """For each row, whether every value of its point lies in `domain`."""
+        xp = self.xp
+        good = xp.ones(len(rows), dtype="bool")
+        if rows.by_entries and domain.contains(np.zeros(1))[0]:
+            for span, part, entries in rows.stored(self.tile):
+                owners = part.for_each_entry(xp.arange(span.start, span.stop))
+                good[owners[~domain.contains(entries.points()[:, 0])]] = False
+        else:
+            for span in self.spans(len(rows), rows.width):
+                good[span] = domain.contains(rows.points(span)).all(axis=1)
+        return good
 
     def paired(
         self,

@@ -1,6 +1,6 @@
 """A block's rows as a back end reads them, and the store for what it learns about them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -75,13 +75,13 @@ class Rows:
         points = self.geometry.transformed(dense(self.values[index]))
         return points if self.scales is None else points * self.scales[index][:, None]
 
-    def sparse_points(self) -> Csr:
-        """All the rows as points, where they go `by_entries`."""
-        own = self.values.trimmed()
-        points = self.geometry.transformed(own.values)
-        if self.scales is not None:
-            points = points * own.for_each_entry(self.scales)
-        return Csr(own.indptr, own.indices, points, own.width)
+    def stored(self, tile: int) -> Iterator[tuple[slice, Csr, "Rows"]]:
+        """Spans of sparse rows, each with its entries, which also come as rows of one column."""
+        for span in self.values.spans(tile):
+            part = self.values[span].trimmed()
+            scales = None if self.scales is None else part.for_each_entry(self.scales[span])
+            if part.entries:
+                yield span, part, Rows(part.values[:, None], None, self.geometry, scales)
 
     def weights_of(self, index: slice | Array) -> Array | None:
         return None if self.weights is None else self.weights[index]

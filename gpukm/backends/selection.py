@@ -54,11 +54,11 @@ class Job:
 
     @property
     def worth_a_gpu(self) -> bool:
-        if self.sparse_bytes is None:
-            return self.work >= _WORTH_A_GPU
-        # An entry costs several times what a dense value does, and a centre is still dense.
-        as_dense = self.sparse_bytes + 64 * self.width * self.itemsize
-        return self.work * min(1, as_dense / (self.rows * self.width)) >= _WORTH_A_GPU
+        share = 1.0
+        if self.sparse_bytes is not None:  # An entry costs as many dense values as it has bytes.
+            values = self.sparse_bytes + self.clusters * self.width
+            share = min(share, values / (self.rows * self.width))
+        return self.work * share >= _WORTH_A_GPU
 
     @property
     def state_bytes(self) -> int:

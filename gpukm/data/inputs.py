@@ -54,11 +54,17 @@ def _as_floats(values: Array, dtype: str) -> Array:
 
 def _as_csr(X: Any, dtype: str) -> Csr:
     X = X.tocsr()
+    rows = _floats_of(X, dtype)
     # Not the library's own flag, which is stale once the arrays have been written to.
-    if not Csr(X.indptr, X.indices, X.data, X.shape[1]).is_canonical():
-        X = X.copy()
-        X.has_sorted_indices = X.has_canonical_format = False
-        X.sum_duplicates()  # In X's own type, as `toarray` does it.
+    if rows.is_canonical():
+        return rows
+    X = X.copy()
+    X.has_sorted_indices = X.has_canonical_format = False
+    X.sum_duplicates()  # In X's own type, as `toarray` does it.
+    return _floats_of(X, dtype)
+
+
+def _floats_of(X: Any, dtype: str) -> Csr:
     return Csr(X.indptr, X.indices, _as_floats(X.data, dtype), X.shape[1])
 
 

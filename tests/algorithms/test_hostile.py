@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpukm.arrays import to_host
+from gpukm.data import Block, Csr, LocalDataset
 from gpukm.models.kmeans import KMeansModel
 from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.parameters import checked
@@ -70,6 +71,29 @@ def test_weighted_medians_among_repeated_values(assert_unmoved, weights):
 def test_empty_clusters(assert_unmoved, policy, name):
     X, init = samples.counts(30, 2), np.array([[1, 2], [50, 50], [2, 1], [60, 60]])
     assert_unmoved(X, k=4, divergence=name, init=init, empty_cluster=policy, max_iter=2)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("init", SEEDINGS[1:])
+def test_sparse_rows(assert_unmoved, init, name):
+    X, weights = Csr.of(samples.words(30, 8, share=0.4)), samples.whole_weights(30)
+    assert_unmoved(X, weights, divergence=name, init=init, max_iter=2)
+
+
+@pytest.mark.parametrize("name", ["spherical", "kl", "l1"])
+def test_blocks_of_mixed_layouts_and_types(backend, name):
+    X = samples.words(30, 8, share=0.4)
+    parts = Csr.of(X)[:9], X[9:15].astype("float32"), Csr.of(X.astype("float32"))[15:24], X[24:]
+    starts = 0, 9, 15, 24
+    blocks = [Block(backend, backend.put(p), None, at) for p, at in zip(parts, starts, strict=True)]
+    parameters = {"divergence": name, "init": "k-means||", "max_iter": 2}
+    mixed, plain = LocalDataset(blocks), plain_dataset(backend, X)
+    np.testing.assert_equal(outcome(mixed, **parameters), outcome(plain, **parameters))
+    label = int(np.bincount(to_host(plain.column("labels"))).argmax())
+    subsets = [dataset.subset("labels", label) for dataset in (mixed, plain)]
+    for subset in subsets:
+        subset.dtype = X.dtype
+    np.testing.assert_equal(*(outcome(subset, k=2, **parameters) for subset in subsets))
 
 
 def test_restarts(assert_unmoved):

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 
 from tests import samples
 from tests.fits import assert_identical, fit
@@ -93,10 +92,9 @@ def test_impossible_fits(device, X, k, parameters, words):
         (np.zeros((2, 2, 2)), "dim 3"),
         (np.eye(2) * 1j, "Complex"),
         ([["a", "b"]], "string"),
-        (sparse.eye_array(3, format="csr"), "toarray"),
     ],
 )
-def test_what_is_no_dense_matrix_of_numbers(X, words):
+def test_what_is_no_matrix_of_numbers(X, words):
     with pytest.raises((TypeError, ValueError), match=words):
         fit(X, 1)
 

@@ -20,7 +20,8 @@ from gpukm.backends.cpu.sparse.staging import Crew, Entries, cuts, mean_entries
 from gpukm.backends.rows import Rows
 
 _TABLES = 16
-_PLAIN_STEPS = 64
+_PLAIN_STEPS, _STEPS_A_MISS = 64, 8
+_NO_BINADE = 2**12
 _SMALLEST, _LARGEST = 2.0**-900, 2.0**1000
 
 
@@ -105,7 +106,7 @@ def _begin(gaps: _Gaps, terms: np.ndarray) -> None:
         count, total = count + (terms[column] != 0), total + terms[column]
     gaps.before[len(terms)], gaps.heads[count] = count, total
     for table in range(_TABLES):
-        gaps.binades[table], gaps.missed[table] = -1, 0
+        gaps.binades[table], gaps.missed[table] = _NO_BINADE, 0
 
 
 @kernel
@@ -113,6 +114,7 @@ def _totals(entries: Entries, terms: np.ndarray, gaps: _Gaps) -> np.ndarray:
     """Each row's sum of all d terms, given the `terms` of its entries."""
     starts, columns, _ = entries
     totals, end = np.empty(len(starts) - 1), np.intp(gaps.before[-1])
+    table, bottom, top = np.uintp(0), np.inf, 0.0
     for row in range(len(totals)):
         first, last = starts[row], starts[row + 1]
         total = gaps.heads[gaps.before[columns[first]] if first < last else end]
@@ -120,29 +122,42 @@ def _totals(entries: Entries, terms: np.ndarray, gaps: _Gaps) -> np.ndarray:
             at = np.uintp(entry)
             start = np.intp(gaps.before[np.uintp(columns[at] + 1)])
             stop = np.intp(gaps.before[columns[np.uintp(entry + 1)]]) if entry + 1 < last else end
-            total = _cross(gaps, total + terms[at], start, stop)
+            total += terms[at]
+            # Most gaps yield to the table that served the last, which need not wait for the total.
+            here, there = np.uintp(start), np.uintp(stop)
+            crossed = total + (gaps.sums[table, here] - gaps.sums[table, there])
+            if bottom <= total and crossed < top and stop <= gaps.exceptions[table, here]:
+                total = crossed
+            else:
+                total = _cross(gaps, total, start, stop)
+                table, bottom, top = _table_for(gaps, total)
         totals[row] = total
     return totals
+
+
+@inlined
+def _table_for(gaps: _Gaps, total: float) -> tuple[Any, float, float]:
+    """Which table would serve `total`, and its binade's ends; an empty range if it is not made."""
+    binade = _binade(total)
+    table = np.uintp(binade & (_TABLES - 1))
+    if gaps.binades[table] != binade:
+        return table, np.inf, 0.0
+    return table, _power(binade), _power(binade + 1)
 
 
 @inlined
 def _cross(gaps: _Gaps, total: float, at: Any, stop: Any) -> float:
     """`total`, after the terms from `at` to `stop` have been added to it in turn."""
     while at < stop:
-        binade = np.float64(total).view(np.int64) >> 52
-        table = np.uintp(binade & (_TABLES - 1))
-        if gaps.binades[table] != binade or binade < 0:
+        table, _, top = _table_for(gaps, total)
+        if not top:
             steps = min(stop - at, _PLAIN_STEPS)
-            # A table is made once going without it has cost as much.
-            gaps.missed[table] += steps + 8
-            if gaps.missed[table] > gaps.before[-1] and _SMALLEST < total < _LARGEST:
-                _tabulate(gaps, table, binade)
-                continue
             for term in range(at, at + steps):
                 total += gaps.terms[np.uintp(term)]
             at += steps
+            _note_miss(gaps, total, steps)
             continue
-        top, ahead = _power(binade + 1), gaps.sums[table, np.uintp(at)]
+        ahead = gaps.sums[table, np.uintp(at)]
         reach: Any = min(stop, np.intp(gaps.exceptions[table, np.uintp(at)]))
         if total + (ahead - gaps.sums[table, np.uintp(reach)]) >= top:
             reach = _last_below(gaps, table, top - total, at, reach)
@@ -150,6 +165,16 @@ def _cross(gaps: _Gaps, total: float, at: Any, stop: Any) -> float:
         if at < stop:
             total, at = total + gaps.terms[np.uintp(at)], at + 1
     return total
+
+
+@inlined
+def _note_miss(gaps: _Gaps, total: float, steps: int) -> None:
+    """A table is made once going without it has cost as much as making it would."""
+    table, _, top = _table_for(gaps, total)
+    if not top and _SMALLEST < total < _LARGEST:
+        gaps.missed[table] += steps + _STEPS_A_MISS
+        if gaps.missed[table] > gaps.before[-1]:
+            _tabulate(gaps, table, _binade(total))
 
 
 @inlined
@@ -177,6 +202,12 @@ def _tabulate(gaps: _Gaps, table: int, binade: int) -> None:
             exception, ahead = place, 0.0
         gaps.exceptions[table, at], gaps.sums[table, at] = exception, ahead
     gaps.binades[table], gaps.missed[table] = binade, 0
+
+
+@inlined
+def _binade(value: float) -> Any:
+    """The biased exponent; negative for a negative value."""
+    return np.float64(value).view(np.int64) >> 52
 
 
 @inlined

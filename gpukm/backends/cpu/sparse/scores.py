@@ -37,6 +37,8 @@ from gpukm.divergences.entry_form import MOST_ENTRIES_IN_FLOAT32, Tolerances
 
 _NEVER_NEAREST = 1e300
 _ENTRIES_AHEAD = 16
+_CACHED_BYTES = 2**20
+"""A table of this size stays near the core, and prefetching it would only take time."""
 _ONE_CANDIDATE = 2**32
 _TALLIES = _ONE_CANDIDATE + np.arange(BLOCK)
 """Summed over the candidates, these count them and name a sole one, without a branch."""
@@ -236,10 +238,10 @@ def _bound_lanes(
 def _products(entries: Entries, first: int, last: int, table: _Table, j: int, like: Any) -> Any:
     """The sums of a row's products with the centres from `j`, and of their magnitudes."""
     (_, columns, features), slopes = entries, table.slopes
-    pitch = slopes.shape[1]
+    pitch, fetches = slopes.shape[1], j == 0 and slopes.size * slopes.itemsize > _CACHED_BYTES
     products = sizes = convert(spread(0.0, like), like)
     for entry in range(first, last):
-        if j == 0:
+        if fetches:
             upcoming = load_one(columns, min(entry + _ENTRIES_AHEAD, len(columns) - 1)) * pitch
             for offset in range(0, pitch, LINE_BYTES // slopes.itemsize):
                 prefetch_in(slopes, upcoming + offset)
