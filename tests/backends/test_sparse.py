@@ -57,6 +57,18 @@ def test_every_width_of_vector_over_the_centres(backend, k, name):
     np.testing.assert_allclose(found, references.costs(name, X, C, floor=FLOOR), rtol=2e-9)
 
 
+@pytest.mark.parametrize("name", ["squared_euclidean", "kl", "l1"])
+def test_centres_that_are_taken_in_groups(numba, monkeypatch, name):
+    monkeypatch.setattr("gpukm.backends.cpu.sparse.scores._CACHED_BYTES", 0)
+    X, C = samples.words(n=300, d=6, share=0.6), samples.words(n=150, d=6, seed=1, share=0.8)
+    X[::2] *= np.random.default_rng(0).random((150, 6))
+    backend = selection.select("cpu", selection.Job(*X.shape, 150, 1, 8))
+    rows = rows_of(backend, Csr.of(X), name)
+    references.assert_nearest(backend.assign(rows, C), name, X, C, floor=FLOOR)
+    expected = references.costs(name, X, C, floor=FLOOR)
+    np.testing.assert_allclose(backend.pairwise(rows, C, "float64", False), expected, rtol=2e-9)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_rows_that_share_no_word_with_any_seed_fall_as_dense_ones_do(backend, name):
     rng = np.random.default_rng(0)

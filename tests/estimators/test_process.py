@@ -114,13 +114,16 @@ def test_the_kernels_give_the_same_bits_with_narrower_vectors():
     script = """
         import hashlib
         from gpukm.backends import selection
+        from scipy import sparse
         from tests import fits, samples
 
         selection._work_left_to_numpy = -1
         for name in ("squared_euclidean", "kl", "l1"):
             X, _ = samples.awkward("exact_ties", name, "float32", n=3000, d=21)
             model = fits.fit(X, 19, "cpu", divergence=name, max_iter=4)
+            rows = sparse.csr_array(X * (X > 0.5))
             bits = model.labels_.tobytes() + model.cluster_centers_.tobytes()
+            bits += model.predict(rows).tobytes() + model.nearest(rows, 2)[1].tobytes()
             print(model.summary_.backend, model.cost_, hashlib.sha256(bits).hexdigest())
     """
     targets = [{}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}]

@@ -2,10 +2,10 @@
 
 Slopes are stored a column at a time, so an entry meets all the centres in consecutive cache lines.
 Centres sit in SIMD lanes, and a row's sums stay in registers. The limit is the rate at which the
-table comes out of the caches.
+table comes out of the caches, so many centres are taken in groups, each with a table that fits.
 """
 
-from functools import cached_property
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,19 +37,21 @@ from gpukm.divergences.entry_form import MOST_ENTRIES_IN_FLOAT32, Tolerances
 
 _NEVER_NEAREST = 1e300
 _ENTRIES_AHEAD = 16
-_CACHED_BYTES = 2**20
-"""A table of this size stays near the core, and prefetching it would only take time."""
+_LEAST_GROUP_BYTES = 256
+_CACHED_BYTES = 2**24
+"""A table of this size stays in the last cache, and prefetching it would only take time."""
 _ONE_CANDIDATE = 2**32
 _TALLIES = _ONE_CANDIDATE + np.arange(BLOCK)
 """Summed over the candidates, these count them and name a sole one, without a branch."""
 
 
 class _Table(NamedTuple):
-    """Centres, padded to whole cache lines with some that never win."""
+    """Consecutive centres, padded to whole cache lines with some that never win."""
 
     slopes: np.ndarray
     """By column and centre, in the working precision."""
     intercepts: np.ndarray
+    first: int
     k: int
     manhattan: bool
     tolerances: Tolerances
@@ -69,8 +71,8 @@ class Scorer:
         crew.each(fill, cuts(len(centres), crew.tile // rows.width), centres.size)
 
     def guess(self, halt: Any) -> tuple[np.ndarray, np.ndarray]:
-        labels = np.empty(len(self.rows), np.int32)
-        self._score(slice(0, len(labels)), np.float32, _assign, labels)
+        labels, least = np.full(len(self.rows), -1, np.int32), np.full((len(self.rows), 2), np.inf)
+        self._score(slice(0, len(labels)), np.float32, _assign, labels, least)
         return labels, np.flatnonzero(labels < 0)
 
     def costs(self, index: Index) -> tuple[np.ndarray, np.ndarray]:
@@ -81,39 +83,39 @@ class Scorer:
 
     def _score(self, index: Index, dtype: Any, score: Any, *results: np.ndarray) -> None:
         """Run the kernel `score` on the rows `index`. It fills `results`, which go with them."""
-        rows, crew, count, whole = self.rows, self.crew, count_entries(self.rows, index), None
-        if 2 * count >= rows.width:  # Fewer entries are better off with a table of their own.
-            whole = self._fine_table if dtype is np.float64 else self._table(self.centres, dtype)
+        rows, crew, count = self.rows, self.crew, count_entries(self.rows, index)
+        runs, k = crew.runs(rows, len(results[0])), len(self.centres)
 
-        def work(run: slice) -> None:
+        def work(whole: _Table | None, run: slice) -> None:
             chosen = within(index, run)
             for span, (starts, columns, points) in crew.tiles(rows, chosen):
-                table = whole
-                if table is None:
-                    table = self._table(self.centres.take(columns, axis=1), dtype)
+                table = whole or self._table(slice(0, k), columns, dtype)
+                if whole is None:
                     columns = read_only(np.arange(len(columns), dtype=columns.dtype))
                 features = read_only(entry_form.features(self.geometry, points))
                 own, parts = self.own[within(chosen, span)], (one[run][span] for one in results)
                 score(Entries(starts, columns, features), own, table, *parts)
 
-        crew.each(work, crew.runs(rows, len(results[0])), count * (1 + len(self.centres) // 32))
+        if 2 * count < rows.width:  # So few entries are better off with tables of their own.
+            crew.each(partial(work, None), runs, count * k)
+            return
+        panels = max(1, _CACHED_BYTES // (rows.width * _LEAST_GROUP_BYTES))
+        for group in cuts(k, panels * _LEAST_GROUP_BYTES // np.dtype(dtype).itemsize):
+            table = self._table(group, slice(None), dtype)
+            crew.each(partial(work, table), runs, count * (1 + table.k // 32))
 
-    @cached_property
-    def _fine_table(self) -> _Table:
-        return self._table(self.centres, np.float64)
-
-    def _table(self, centres: np.ndarray, dtype: Any) -> _Table:
-        (k, width), lanes = centres.shape, LINE_BYTES // np.dtype(dtype).itemsize
-        pitch = -(-k // lanes) * lanes
-        slopes = _aligned_table(width, pitch, dtype)
+    def _table(self, group: slice, columns: slice | np.ndarray, dtype: Any) -> _Table:
+        centres, lanes = self.centres[group, columns], LINE_BYTES // np.dtype(dtype).itemsize
+        (count, width), padding = centres.shape, -len(centres) % lanes
+        slopes = _aligned_table(width, count + padding, dtype)
 
         def fill(span: slice) -> None:
             _turn(entry_form.slopes(self.geometry, centres[:, span]), slopes[span])
 
-        self.crew.each(fill, cuts(width, max(self.crew.tile // k, 64)), centres.size)
-        intercepts = np.concatenate([self.intercepts, np.full(pitch - k, _NEVER_NEAREST)])
+        self.crew.each(fill, cuts(width, max(self.crew.tile // count, 64)), centres.size)
+        intercepts = np.concatenate([self.intercepts[group], np.full(padding, _NEVER_NEAREST)])
         tolerances = Tolerances.of(self.geometry, self.rows.width, dtype is np.float32)
-        return _Table(slopes, intercepts, k, self.geometry.manhattan, tolerances)
+        return _Table(slopes, intercepts, group.start, count, self.geometry.manhattan, tolerances)
 
     def _own_terms(self) -> np.ndarray:
         """For each row, the part of its costs that no centre changes, and its size."""
@@ -157,24 +159,47 @@ def _sum_rows(starts: np.ndarray, terms: np.ndarray, sizes: np.ndarray, sums: np
 
 
 @kernel
-def _assign(entries: Entries, own: np.ndarray, table: _Table, labels: np.ndarray) -> None:
-    """Label each row, with -1 where more than one centre could be nearest."""
+def _assign(
+    entries: Entries, own: np.ndarray, table: _Table, labels: np.ndarray, least: np.ndarray
+) -> None:
+    """Offer each row a group of centres. A label is -1 where more than one could be nearest.
+
+    `least` holds the least lower and the least upper bound that the row has met in any group.
+    """
     pitch = len(table.intercepts)
     costs, errors = aligned(pitch, np.float64), aligned(pitch, np.float64)
     for row in range(len(labels)):
         _bound_row(entries, row, own, table, costs, errors)
-        least = spread(np.inf, load_block(costs, 0))
-        for j in range(0, pitch, BLOCK):
-            upper = load_block(costs, j) + load_block(errors, j)
-            least = where(upper < least, upper, least)
-        limit, lanes = max(-lane_max(0.0 - least), 0.0), load_block(_TALLIES, 0)
-        tally = spread(0, lanes)
-        for j in range(0, pitch, BLOCK):
-            ruled_out = load_block(costs, j) - load_block(errors, j) > limit
-            tally = where(ruled_out, tally, tally + lanes + j)
-        winner = lane_sum(tally) - _ONE_CANDIDATE
+        lower, upper = _least_bounds(costs, errors)
+        winner = _sole_candidate(costs, errors, upper)
         short = entries.starts[row + 1] - entries.starts[row] <= MOST_ENTRIES_IN_FLOAT32
-        labels[row] = winner if 0 <= winner < table.k and short else -1
+        sure = (winner >= 0) & (winner < table.k) & (upper < least[row, 0]) & short
+        label = table.first + winner if sure else -1
+        labels[row] = labels[row] if (lower > least[row, 1]) & short else label
+        least[row, 0], least[row, 1] = min(least[row, 0], lower), min(least[row, 1], upper)
+
+
+@inlined
+def _least_bounds(costs: np.ndarray, errors: np.ndarray) -> tuple[float, float]:
+    """NaN rules nothing out, and no direct cost is below zero."""
+    lowest = least = spread(np.inf, load_block(costs, 0))
+    for j in range(0, len(costs), BLOCK):
+        cost, error = load_block(costs, j), load_block(errors, j)
+        lower, upper = cost - error, cost + error
+        lowest = where(lower == lower, where(lower < lowest, lower, lowest), -np.inf)
+        least = where(upper < least, upper, least)
+    return -lane_max(0.0 - lowest), max(-lane_max(0.0 - least), 0.0)
+
+
+@inlined
+def _sole_candidate(costs: np.ndarray, errors: np.ndarray, limit: float) -> Any:
+    """The one centre whose lower bound is within `limit`, or else a number that no centre has."""
+    lanes = load_block(_TALLIES, 0)
+    tally = spread(0, lanes)
+    for j in range(0, len(costs), BLOCK):
+        ruled_out = load_block(costs, j) - load_block(errors, j) > limit
+        tally = where(ruled_out, tally, tally + lanes + j)
+    return lane_sum(tally) - _ONE_CANDIDATE
 
 
 @kernel
@@ -186,7 +211,8 @@ def _bound(
     for row in range(len(costs)):
         _bound_row(entries, row, own, table, row_costs, row_errors)
         for j in range(table.k):
-            costs[row, j], errors[row, j] = row_costs[j], row_errors[j]
+            at = np.uintp(table.first + j)
+            costs[row, at], errors[row, at] = row_costs[j], row_errors[j]
 
 
 @inlined
