@@ -48,7 +48,7 @@ def _describe(item: Any, arrays: list[np.ndarray]) -> Any:
             raise TypeError(f"A step cannot carry an array of {array.dtype}; use numbers.")
         return {"dtype": array.dtype.str, "shape": array.shape}
     if _KINDS.get(type(item).__name__) is type(item):
-        values = [_describe(getattr(item, name), arrays) for name in item.__dataclass_fields__]
+        values = [_describe(getattr(item, spec.name), arrays) for spec in fields(item)]
         return {"record": type(item).__name__, "fields": values}
     if isinstance(item, tuple):
         return [_describe(part, arrays) for part in item]

@@ -1,8 +1,8 @@
 """A Dataset that does everything that a cluster of machines is allowed to do.
 
 Every step and result crosses as bytes. Between steps the rows are cut into new blocks, or caches
-vanish; calls are repeated; and results are combined in a tree of any shape. An algorithm that
-gives the same bits here as on one plain block relies on nothing but the seam.
+vanish; calls are repeated; and results are combined in any order and any tree. An algorithm
+that gives the same bits here as on one plain block relies on nothing but the seam.
 """
 
 import random
@@ -36,7 +36,7 @@ class HostileDataset(Dataset):
             while self.random.random() < 0.15:
                 self.mischief["retry"] += 1
                 answers[block.offset] = self._ask(block, request)
-        return self._decode(self._combine(step, [answers[block.offset] for block in self.blocks]))
+        return self._decode(self._combine(step, list(answers.values())))
 
     def _ask(self, block, request):
         if self.random.random() < 0.1:

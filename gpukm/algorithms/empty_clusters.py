@@ -65,6 +65,6 @@ def pick_outsiders(block: Block, centres: Centres, count: int, key: int | None) 
     def farthest(span: slice) -> Pick:
         ranks = xp.where(costs[span] > 0, -costs[span], xp.inf)
         index = smallest(ranks, count)
-        return Pick.of(rows, count, index + span.start, ranks[index], labels)
+        return Pick.of(block, rows, count, index + span.start, ranks[index], labels)
 
     return reduce(Pick.merge, map(farthest, backend.spans(len(rows), 1)))

@@ -18,6 +18,8 @@ class Pick:
     count: int
     """How many were asked for. There are fewer when too few rows have a finite rank."""
     ranks: Array
+    numbers: Array
+    """The rows' numbers in the whole Dataset."""
     geometry: Geometry
     values: Array
     """The rows as their blocks store them, so that sparse ones stay sparse."""
@@ -29,7 +31,9 @@ class Pick:
         return len(self.ranks)
 
     @classmethod
-    def of(cls, rows: Rows, count: int, index: Array, ranks: Array, *notes: Array) -> "Pick":
+    def of(
+        cls, block: Block, rows: Rows, count: int, index: Array, ranks: Array, *notes: Array
+    ) -> "Pick":
         """The rows `index`, with their weights and their entries of each per-row note."""
         xp = namespace(ranks)
         if len(index) and not ranks[-1] < xp.inf:
@@ -39,7 +43,8 @@ class Pick:
             if note is not None:
                 table[:, column] = note[index]
         scales = None if rows.scales is None else rows.scales[index]
-        return cls(count, ranks[: len(index)], rows.geometry, rows.values[index], scales, table)
+        ranks, numbers = ranks[: len(index)], index + block.offset
+        return cls(count, ranks, numbers, rows.geometry, rows.values[index], scales, table)
 
     @property
     def rows(self) -> Rows:
@@ -55,11 +60,13 @@ class Pick:
         return self.notes[:, 0]
 
     def merge(self, other: "Pick") -> "Pick":
-        ranks = stack([self.ranks, other.ranks])
-        kept = smallest(ranks, self.count)
+        ranks, numbers = stack([self.ranks, other.ranks]), stack([self.numbers, other.numbers])
+        in_turn = namespace(ranks).argsort(numbers)
+        kept = in_turn[smallest(ranks[in_turn], self.count)]
         values, notes = stack([self.values, other.values]), stack([self.notes, other.notes])
         scales = None if self.scales is None else stack([self.scales, other.scales])[kept]
-        return Pick(self.count, ranks[kept], self.geometry, values[kept], scales, notes[kept])
+        ranks, numbers = ranks[kept], numbers[kept]
+        return Pick(self.count, ranks, numbers, self.geometry, values[kept], scales, notes[kept])
 
 
 def race(
@@ -67,7 +74,7 @@ def race(
 ) -> Pick:
     """Rows drawn without replacement, in proportion to weight times rate."""
     index, times = block.backend.race(rows, rates, key, block.offset, count)
-    return Pick.of(rows, count, index, times, *notes)
+    return Pick.of(block, rows, count, index, times, *notes)
 
 
 @step(Pick.merge)

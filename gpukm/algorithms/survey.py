@@ -4,7 +4,8 @@ from operator import add
 
 import numpy as np
 
-from gpukm.arrays import Array, to_host
+from gpukm.arrays import Array
+from gpukm.backends.csr import dense
 from gpukm.backends.fixed_point import UNIT_WEIGHTS, Extent
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, Dataset, step
@@ -28,7 +29,7 @@ def extent_of_weights(block: Block, geometry: Geometry) -> Extent:
     return UNIT_WEIGHTS if weights is None else block.backend.survey(Rows(weights[:, None]))
 
 
-@step(lambda left, right: left or right)
+@step(lambda left, right: min(left, right) if left and right else left or right)
 def first_outside(block: Block, geometry: Geometry | None, domain: Domain) -> Offence:
     """The row, column and stored value of the first point (or with no geometry, weight) outside."""
     if geometry is not None:
@@ -37,11 +38,11 @@ def first_outside(block: Block, geometry: Geometry | None, domain: Domain) -> Of
         rows = Rows(block.weights[:, None])
     else:
         return None
-    for span in block.backend.spans(len(rows), rows.width):
-        if found := domain.first_outside(rows.points(span)):
-            row, column = span.start + found[0], found[1]
-            return block.offset + row, column, float(to_host(rows.values[row, column]))
-    return None
+    if not len(outside := block.backend.xp.flatnonzero(~block.backend.inside(rows, domain))):
+        return None
+    row = int(outside[0])
+    _, column, _ = _found(domain.first_outside(rows.points(slice(row, row + 1))))
+    return block.offset + row, column, float(dense(rows.values[row : row + 1])[0, column])
 
 
 @step(add)
@@ -56,8 +57,7 @@ def acceptable_rows(block: Block, geometry: Geometry) -> Array:
     for view, domain, _ in _requirements(geometry):
         rows = block.rows(view)
         if not _within(backend.survey(rows), domain):
-            for span in backend.spans(len(rows), rows.width):
-                good[span] &= domain.contains(rows.points(span)).all(axis=1)
+            good &= backend.inside(rows, domain)
     return good if block.weights is None else good & WEIGHTS.contains(block.weights)
 
 

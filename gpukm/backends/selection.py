@@ -2,11 +2,13 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+from gpukm.arrays import Array, on_device
 from gpukm.backends import Backend
+from gpukm.backends.csr import Csr
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.errors import DeviceError
 
@@ -41,10 +43,21 @@ class Job:
     sparse_bytes: int | None = None
     """The size of the rows, if they are sparse."""
 
+    @classmethod
+    def on(cls, X: Array | Csr, clusters: int, passes: int, linear: bool) -> "Job":
+        sparse_bytes = X.nbytes if isinstance(X, Csr) else None
+        sizes = len(X), X.shape[1], clusters, passes, X.dtype.itemsize
+        return cls(*sizes, card_of(X), linear, sparse_bytes)
+
     @property
     def input_bytes(self) -> int:
         dense = self.rows * self.width * self.itemsize
         return dense if self.sparse_bytes is None else self.sparse_bytes
+
+    def share(self, parts: int) -> "Job":
+        """The same job on one of `parts` equal parts of the rows."""
+        sparse_bytes = self.sparse_bytes and -(-self.sparse_bytes // parts)
+        return replace(self, rows=-(-self.rows // parts), sparse_bytes=sparse_bytes)
 
     @property
     def work(self) -> int:
@@ -63,6 +76,12 @@ class Job:
     @property
     def state_bytes(self) -> int:
         return BYTES_A_ROW * self.rows + _BYTES_A_CENTRE_ENTRY * self.clusters * self.width
+
+
+def card_of(X: Array | Csr) -> int | None:
+    """The GPU that holds a matrix, if one does."""
+    stored = X.values if isinstance(X, Csr) else X
+    return stored.device.id if on_device(stored) else None
 
 
 def select(device: str, job: Job, memory_limit: int | None = None) -> Backend:

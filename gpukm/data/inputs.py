@@ -68,11 +68,6 @@ def _floats_of(X: Any, dtype: str) -> Csr:
     return Csr(X.indptr, X.indices, _as_floats(X.data, dtype), X.shape[1])
 
 
-def _card_of(X: Array | Csr) -> int | None:
-    stored = X.values if isinstance(X, Csr) else X
-    return stored.device.id if on_device(stored) else None
-
-
 def unmasked(values: Any) -> Any:
     """A masked array with NaN for each masked value, so that it is refused by name."""
     if not isinstance(values, np.ma.MaskedArray):
@@ -100,10 +95,7 @@ def open_dataset(
     Inside the context that device is current, and NumPy is silent about the divisions by zero
     that empty clusters and massless rows cause by design.
     """
-    card, sparse_bytes = _card_of(X), X.nbytes if isinstance(X, Csr) else None
-    job = selection.Job(
-        len(X), X.shape[1], clusters, passes, X.dtype.itemsize, card, linear, sparse_bytes
-    )
+    job = selection.Job.on(X, clusters, passes, linear)
     backend = selection.select(placement.device, job, placement.memory_limit)
     with backend.activate(), np.errstate(all="ignore"):
         weights = _as_weights(weights, len(X), backend.xp)
@@ -129,4 +121,4 @@ def _as_weights(weights: Any, rows: int, xp: Any) -> Array | None:
 
 def beside(X: Array, result: Array) -> Array:
     """`result` on the host if X is there, and otherwise left on X's device."""
-    return to_host(result) if _card_of(X) is None else result
+    return to_host(result) if selection.card_of(X) is None else result

@@ -17,8 +17,8 @@ _STEPS: dict[str, "Step[Any, Any]"] = {}
 class Step(Generic[P, R]):
     """A function of a block and some records, and the way to join two of its results.
 
-    `combine` is associative, and gets results in the order of their blocks. A result is absolute,
-    never a change since the last call, so running a step again is harmless.
+    `combine` is associative and commutative, since blocks answer in any order. A result is
+    absolute, never a change since the last call, so running a step again is harmless.
     """
 
     name: str

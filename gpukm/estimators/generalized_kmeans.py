@@ -18,7 +18,7 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from gpukm.arrays import Array
-from gpukm.data import Dataset
+from gpukm.data import LocalDataset
 from gpukm.data.inputs import Placement, beside, open_dataset
 from gpukm.estimators.validation import check_column_order, checked_matrix, note_columns
 from gpukm.models.kmeans import KMeansModel
@@ -178,7 +178,7 @@ class GeneralizedKMeans(
     @contextmanager
     def _opened(
         self, X: Any, weights: Any = None
-    ) -> Iterator[tuple[Dataset, Callable[[str], Array]]]:
+    ) -> Iterator[tuple[LocalDataset, Callable[[str], Array]]]:
         """New rows as a Dataset, and a function that brings one of its columns to the user."""
         k, settings = self.n_clusters_, checked(self, "device", "memory_limit")
         matrix = checked_matrix(self, X, fitting=False)

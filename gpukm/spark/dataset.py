@@ -114,12 +114,13 @@ class SparkDataset(RemoteDataset):
         cluster, plan, packed = engagement.cluster, engagement.plan, engagement.cached(packed)
         tallies = notes(packed.where(sql.col("data").isNull()).select("note", "error"))
         census, linear = Census.of(tallies), not plan.geometry.manhattan
-        job = selection.Job(
-            census.rows, census.width, plan.clusters, plan.passes, dtype.itemsize, None, linear
-        )
+        sizes = census.rows, census.width, plan.clusters, plan.passes, dtype.itemsize
+        job = selection.Job(*sizes, None, linear, census.nbytes if census.sparse else None)
         # The driver works only on centres and samples, and Spark gives it no GPU.
         device = "numpy" if plan.allowance.device == "numpy" else "cpu"
-        own = selection.select(device, replace(job, rows=_DRIVER_ROWS_A_CLUSTER * plan.clusters))
+        own = selection.select(
+            device, job.share(1 + job.rows // (_DRIVER_ROWS_A_CLUSTER * job.clusters))
+        )
         super().__init__(own, census, dtype, bool(plan.weight))
 
         self.engagement, self._job, self._unpacked = engagement, job, unpacked
@@ -192,8 +193,8 @@ class SparkDataset(RemoteDataset):
         return self._jobs.ask(self._chunks.coalesce(count), count, self._briefing(count), calls)
 
     def _briefing(self, count: int) -> tasks.Briefing:
-        job = replace(self._job, rows=-(-self.size // count))
-        return tasks.Briefing(self.census.offsets, job, self.engagement.plan.allowance)
+        allowance = self.engagement.plan.allowance
+        return tasks.Briefing(self.census.offsets, self._job.share(count), allowance)
 
     def subset(self, column: str, value: int) -> "SparkDataset":
         return self._repacked(column, value)

@@ -22,7 +22,7 @@ class HadoopFolder(Folder):
 
     def __init__(self, session: SparkSession, root: str) -> None:
         super().__init__(root)
-        self._java = session._jvm.org.apache  # type: ignore[union-attr]
+        self._java = session._jvm.org.apache
         settings = session._jsparkSession.sessionState().newHadoopConf()
         self._system = self._java.hadoop.fs.Path(root).getFileSystem(settings)
         # The checksum files that Hadoop adds would go stale when Python saves over the model.

@@ -115,7 +115,7 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
             self._get("featuresCol"),
         )
         if several:
-            return names if names and sorted(names) == sorted(several) else several  # type: ignore[no-any-return]
+            return names if names and sorted(names) == sorted(several) else several
         return names if names and not self.isSet("featuresCol") and one not in columns else one
 
     def _transform(self, dataset: DataFrame) -> DataFrame:

@@ -22,7 +22,8 @@ def shipped(function: Callable[..., Any], kinds: Sequence[type]) -> Callable[...
     divergence's. The result is pickled by value and refers to no module of ours, so it arrives
     even on an executor that lacks them, and can raise an ImportError that says so.
     """
-    parcel, version, opened = cloudpickle.dumps((function, kinds)), gpukm.__version__, []
+    parcel, version = cloudpickle.dumps((function, kinds)), gpukm.__version__
+    opened: list[Any] = []
     # Spark shares a cache between equal plans, and then one fit's end would drop another's rows.
     parcel += uuid.uuid4().bytes
 

@@ -56,6 +56,8 @@ class OnHub(RemoteDataset):
     def _ask(self, history, calls):
         return self.hub.ask(history, calls)
 
+    subset = derive = None
+
 
 @contextlib.contextmanager
 def hub_of(seats, timeout):

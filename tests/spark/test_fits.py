@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import metrics
 
 from tests import samples
@@ -10,6 +11,7 @@ from tests.references import NAMES
 from tests.spark.sessions import CONNECT, assert_same_fit, column, frame, local_fit, setting
 
 # isort: split
+from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as sql
 
 from gpukm import divergences
@@ -73,6 +75,18 @@ def test_each_kind_of_features(spark, kind):
     table, expected = frame(spark, X, kind), local_fit(X, 3, init=X[:3], max_iter=2, tol=0)
     model = fit(table, initialCenters=X[:3], maxIter=2, tol=0)
     assert_same_fit(model, expected)
+    assert column(model.transform(table)) == expected.labels_.tolist()
+
+
+@pytest.mark.parametrize("params", [{}, {"executionMode": "jobs", "handleInvalid": "skip"}])
+def test_sparse_vectors_stay_sparse(spark, params):
+    X = sparse.random(3000, 200_000, 1e-4, "csr", rng=0)  # It would take 4.8 GB dense.
+    vectors = [(i, Vectors.sparse(X.shape[1], row.indices, row.data)) for i, row in enumerate(X)]
+    table = spark.createDataFrame(vectors, ["id", "features"])
+    model = fit(table, 2, maxIter=1, initMode="random", memoryLimit="500MB", **params)
+    expected = local_fit(X, 2, max_iter=1, init="random", device="cpu")
+    assert_same_fit(model, expected)
+    assert model.summary.executionMode == params.get("executionMode", "resident")
     assert column(model.transform(table)) == expected.labels_.tolist()
 
 
@@ -210,7 +224,7 @@ def test_partitions_of_different_widths_are_ragged_even_when_skipping(spark):
         (lambda t: t.limit(0), {}, "has no rows"),
         (lambda t: t.limit(2), {}, "2 rows, fewer than the 3 clusters asked for. Lower k"),
         (lambda t: t, {"featuresCol": "my_X"}, "'my_X', but .* no such column. It has: id, feat"),
-        (lambda t: t.select("*", "features"), {}, "more than one such column"),
+        (lambda t: t.select("*", t.w.alias("features")), {}, "more than one such column"),
         (lambda t: t.withColumn("s", sql.lit("a")), {"featuresCol": "s"}, "holds string"),
         (lambda t: t, {"featuresCols": ["id", "features"]}, "'features', which holds vector"),
         (lambda t: t.withColumn("w", -t.id), {"weightCol": "w"}, "negative weight.* at row 1"),

@@ -9,7 +9,11 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
+from gpukm.backends.csr import Csr
+
 Columns = Mapping[str, pa.Array]
+
+_CELLS_TO_STAY_SPARSE = 4
 
 
 def widths(columns: Columns) -> np.ndarray:
@@ -21,7 +25,7 @@ def widths(columns: Columns) -> np.ndarray:
     return _numbers(lengths, 0)
 
 
-def matrix(columns: Columns, kept: np.ndarray, width: int) -> np.ndarray:
+def matrix(columns: Columns, kept: np.ndarray, width: int) -> np.ndarray | Csr:
     """The `kept` rows, which all have `width` features. A null value becomes NaN."""
     if not kept.all():
         columns = {name: column.filter(kept) for name, column in columns.items()}
@@ -34,9 +38,11 @@ def matrix(columns: Columns, kept: np.ndarray, width: int) -> np.ndarray:
     listed = np.repeat(sparse, lengths)
     places[listed] = columns["indices"].flatten().to_numpy()
     places[~listed] = np.tile(np.arange(width, dtype=np.int32), np.count_nonzero(~sparse))
-    dense = np.zeros((len(lists), width), values.dtype)
-    dense[np.repeat(np.arange(len(lists)), lengths), places] = values
-    return dense
+    rows = Csr(np.append(0, lengths.cumsum()), places, values, width)
+    if not rows.is_canonical():
+        raise ValueError("The indices of a sparse vector must rise. Rebuild the vectors.")
+    # VectorAssembler makes a row sparse as soon as that is any smaller, long before it is quicker.
+    return rows.dense() if rows.size <= _CELLS_TO_STAY_SPARSE * (len(values) + len(rows)) else rows
 
 
 def misfit(place: str, found: int, width: int, owner: str) -> str:

@@ -64,10 +64,10 @@ class Labeller:
         values = features.matrix(columns, kept, width)
         if self._backend is None:
             linear = not self.model.geometry.manhattan
-            job = Job(len(values), width, k, _BATCHES_A_TASK, values.dtype.itemsize, None, linear)
+            job = Job.on(values, k, _BATCHES_A_TASK, linear)
             self._backend = self.allowance.station(seat, job).backend
         with self._backend.activate():
-            block = Block(self._backend, self._backend.xp.asarray(values))
+            block = Block(self._backend, self._backend.put(values))
             if not self.strict and not (good := acceptable_rows(block, self.model.geometry)).all():
                 kept[kept] = to_host(good)
                 if not kept.any():

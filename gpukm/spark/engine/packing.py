@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpukm.algorithms.survey import acceptable_rows
+from gpukm.backends.csr import Csr
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.data import Block
 from gpukm.divergences.geometry import Geometry
@@ -31,10 +32,12 @@ class Tally:
     first: tuple[int, int] | None = None
     odd: tuple[int, int] | None = None
     """A row that does not match the first. Reading stopped there."""
+    sparse: bool = False
 
     def count(self, piece: Piece) -> Piece:
         self.kept, self.nbytes = self.kept + len(piece), self.nbytes + piece.nbytes
         self.checksum += piece.checksum
+        self.sparse |= isinstance(piece.values, Csr)
         return piece
 
 
@@ -87,7 +90,7 @@ class Reader:
 
 def packed(pieces: Iterable[Piece], tally: Tally, chunk_bytes: int) -> Iterator[pa.RecordBatch]:
     """One partition's pieces as a stream, and then the tally that reading them filled in."""
-    for piece in joined(pieces, defaultdict(int), PIECE_BYTES, np):
+    for piece in joined(pieces, defaultdict(int), PIECE_BYTES):
         yield to_chunks(piece, chunk_bytes)
     if tally.first or tally.odd or tally.seen:
         yield note(tally)
@@ -101,6 +104,7 @@ class Census(NamedTuple):
     nbytes: int
     checksum: int
     offsets: dict[int, int]
+    sparse: bool
 
     @classmethod
     def of(cls, tallies: Sequence[Tally]) -> "Census":
@@ -119,4 +123,5 @@ class Census(NamedTuple):
             cause = f"All {seen} rows are invalid" if seen else "The DataFrame has no rows"
             raise ValueError(f"{cause}, so there is nothing to work on.")
         checksum = sum(tally.checksum for tally in tallies) % CHECKSUM_MODULUS
-        return cls(rows, width, sum(tally.nbytes for tally in tallies), checksum, offsets)
+        nbytes, sparse = sum(t.nbytes for t in tallies), any(t.sparse for t in tallies)
+        return cls(rows, width, nbytes, checksum, offsets, sparse)

@@ -5,6 +5,7 @@ the stream is cut into short chunks: a batch of whole pieces could take gigabyte
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import pyarrow as pa
 
 from gpukm import records
 from gpukm.arrays import Array
+from gpukm.backends import Backend
+from gpukm.backends.csr import Csr, stack
 
 SCHEMA = "data binary, note binary, error string"
 """What every task gives Spark: chunks of the stream, small records, or why it could not run."""
@@ -38,15 +41,21 @@ class Piece:
         cls,
         partition: int,
         start: int,
-        values: np.ndarray,
+        values: np.ndarray | Csr,
         weights: np.ndarray | None,
         labels: np.ndarray | None = None,
     ) -> "Piece":
-        bits = (
-            len(values) + _sum_of_bits(values) + (0 if weights is None else _sum_of_bits(weights))
-        )
+        bits = len(values) + (0 if weights is None else _sum_of_bits(weights))
+        if isinstance(values, Csr):
+            own = values.trimmed()
+            bits, values = (
+                bits + _sum_of_bits(own.values),
+                replace(own, values=_narrowed(own.values)),
+            )
+        else:
+            bits, values = bits + _sum_of_bits(values), _narrowed(values)
         checksum = bits * (2 * partition + 1) % CHECKSUM_MODULUS
-        return cls(partition, start, checksum, _narrowed(values), weights, labels)
+        return cls(partition, start, checksum, values, weights, labels)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -55,10 +64,10 @@ class Piece:
     def nbytes(self) -> int:
         return int(self.values.nbytes)
 
-    def on(self, xp: Any) -> "Piece":
+    def on(self, backend: Backend) -> "Piece":
         """The piece with its arrays on a device."""
         arrays = (
-            a if a is None else xp.asarray(a) for a in (self.values, self.weights, self.labels)
+            a if a is None else backend.put(a) for a in (self.values, self.weights, self.labels)
         )
         return Piece(self.partition, self.start, self.checksum, *arrays)
 
@@ -70,34 +79,34 @@ def _sum_of_bits(values: np.ndarray) -> int:
 @np.errstate(over="ignore", under="ignore")
 def _narrowed(values: np.ndarray) -> np.ndarray:
     """The same numbers in float32, if it holds them. ML vectors widen whatever they are given."""
-    if values.itemsize == 4 or (values[0].astype(np.float32) != values[0]).any():
+    if values.itemsize == 4 or (values[:1].astype(np.float32) != values[:1]).any():
         return values
     narrow = values.astype(np.float32)
     return narrow if (narrow == values).all() else values
 
 
-def joined(pieces: Iterable[Piece], offsets: Any, most_bytes: int, xp: Any) -> Iterator[Piece]:
+def joined(pieces: Iterable[Piece], offsets: Any, most_bytes: int) -> Iterator[Piece]:
     """Runs of consecutive pieces as larger ones. `offsets` has each partition's first row."""
     run: list[Piece] = []
     size = end = 0
     for piece in pieces:
         first = offsets[piece.partition] + piece.start
         if run and (first != end or size + piece.nbytes > most_bytes):
-            yield _join(run, xp)
+            yield _join(run)
             size = 0
         run.append(piece)
         size, end = size + piece.nbytes, first + len(piece)
     if run:
-        yield _join(run, xp)
+        yield _join(run)
 
 
-def _join(run: list[Piece], xp: Any) -> Piece:
+def _join(run: list[Piece]) -> Piece:
     """One piece for `run`, which is emptied so that its memory is free."""
     whole = run[0]
     if len(run) > 1:
         checksum = sum(piece.checksum for piece in run) % CHECKSUM_MODULUS
         parts = zip(*((piece.values, piece.weights, piece.labels) for piece in run), strict=True)
-        arrays = (None if part[0] is None else xp.concatenate(part) for part in parts)
+        arrays = (None if part[0] is None else stack(part) for part in parts)
         whole = Piece(whole.partition, whole.start, checksum, *arrays)
     run.clear()
     return whole
@@ -120,7 +129,7 @@ def from_chunks(batches: Iterable[pa.RecordBatch]) -> Iterator[Piece]:
         nonlocal rest
         taken, filled = bytearray(count), 0
         while filled < count:
-            if not rest and (rest := next(runs, None)) is None:  # type: ignore[assignment]
+            if not rest and not (rest := next(filter(None, runs), memoryview(b""))):
                 return None
             size = min(len(rest), count - filled)
             memoryview(taken)[filled : filled + size] = rest[:size]

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from gpukm import records
 from gpukm.algorithms.assignment import Centres, adopt_labels
-from gpukm.arrays import to_host
 from gpukm.backends.selection import Job
 from gpukm.data import Block, steps
 from gpukm.spark.engine.devices import Allowance, Seat, Station
@@ -45,8 +44,8 @@ class _Share:
         # Each block repeats some work on the centres, so it should be far larger than they are.
         size = max(_RESIDENT_BLOCK if resident else PIECE_BYTES, 128 * job.clusters * job.width)
         if not resident:  # Only one block is held at a time.
-            rows = min(size, _LARGEST_BLOCK) // (job.width * job.itemsize) + 1
-            job = replace(job, rows=min(job.rows, rows), passes=job.passes * (job.rows // rows + 1))
+            blocks = job.input_bytes // min(size, _LARGEST_BLOCK) + 1
+            job = replace(job.share(blocks), passes=job.passes * blocks)
         self.station: Station = briefing.allowance.station(seat, job)
         size = size if self.station.backend.device == "cpu" else _LARGEST_BLOCK
         self._block_bytes = min(size, _LARGEST_BLOCK, self.station.room // 8)
@@ -62,14 +61,15 @@ class _Share:
         known = (
             piece for piece in self._briefing.read(self._batches) if piece.partition in offsets
         )
-        pieces = (piece.on(backend.xp) for piece in known)
-        for piece in joined(pieces, offsets, self._block_bytes, backend.xp):
+        pieces = (piece.on(backend) for piece in known)
+        for piece in joined(pieces, offsets, self._block_bytes):
             offset = offsets[piece.partition] + piece.start
             yield piece, Block(backend, piece.values, piece.weights, offset)
 
     def loaded(self) -> list[tuple[Piece, Block]]:
         """All blocks at once, if they fit."""
-        blocks, needed, room = [], 0.0, self.station.room
+        blocks: list[tuple[Piece, Block]] = []
+        needed, room = 0.0, self.station.room
         for piece, block in self.blocks():
             job = replace(self._briefing.job, rows=len(piece))
             # Every block keeps totals, but only one at a time works on the centres.
@@ -135,7 +135,7 @@ def repack(
                 values, weights = block.values[kept], None if weights is None else weights[kept]
             if len(values):
                 tally.partition, tally.first = piece.partition, (0, values.shape[1])
-                arrays = to_host(values), None if weights is None else to_host(weights)
+                arrays = records.decode(records.encode((values, weights)))  # Now on the host.
                 yield tally.count(Piece.of(piece.partition, tally.kept, *arrays))
 
     with share.active():
