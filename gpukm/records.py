@@ -47,8 +47,8 @@ def _describe(item: Any, arrays: list[np.ndarray]) -> Any:
         if array.dtype.kind not in "biuf":
             raise TypeError(f"A step cannot carry an array of {array.dtype}; use numbers.")
         return {"dtype": array.dtype.str, "shape": array.shape}
-    if _KINDS.get(type(item).__name__) is type(item):
-        values = [_describe(getattr(item, spec.name), arrays) for spec in fields(item)]
+    if (kind := _KINDS.get(type(item).__name__)) is type(item):
+        values = [_describe(getattr(item, spec.name), arrays) for spec in fields(kind)]
         return {"record": type(item).__name__, "fields": values}
     if isinstance(item, tuple):
         return [_describe(part, arrays) for part in item]

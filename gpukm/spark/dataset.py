@@ -88,7 +88,9 @@ def open_frame(cluster: Cluster, frame: DataFrame, plan: Plan) -> Iterator["Spar
     if plan.cross_join:
         cross_join.require_euclidean(plan.geometry)
         columns["row"] = features.as_array()
-    rows = frame.select(*(column.alias(name) for name, column in columns.items()))
+    # Spark evaluates a projection of local data on the driver, as partition 0. This stops it.
+    rows = frame.select("*", sql.explode(sql.array(sql.lit(0))).alias("_gpukm_once"))
+    rows = rows.select(*(column.alias(name) for name, column in columns.items()))
     reader = Reader(plan.geometry if plan.skip_invalid else None)
 
     with cluster.small_batches(), ExitStack() as cleanup, np.errstate(all="ignore"):

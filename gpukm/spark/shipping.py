@@ -8,10 +8,11 @@ from typing import Any
 
 from pyspark import cloudpickle
 from pyspark.errors import PythonException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 import gpukm
 from gpukm import records
+from gpukm.spark.cluster import is_connect
 from gpukm.spark.engine.pieces import SCHEMA
 
 
@@ -81,12 +82,30 @@ def mapped(frame: DataFrame, task: Callable[..., Any], kinds: Sequence[type]) ->
 
 def notes(frame: DataFrame) -> list[Any]:
     """Run `frame`, which is of `SCHEMA`, and decode its notes."""
-    with _briefly():
+    with _briefly(), _cancelled_if_left(frame.sparkSession):
         rows = frame.collect()
     for row in rows:
         if row["error"] is not None:
             raise ImportError(row["error"])
     return [records.decode(row["note"]) for row in rows]
+
+
+@contextmanager
+def _cancelled_if_left(session: SparkSession) -> Iterator[None]:
+    """Ctrl-C ends the wait for a job. PySpark's own handler then often fails to end the job."""
+    if is_connect(session):
+        add, remove, cancel = session.addTag, session.removeTag, session.interruptTag
+    else:
+        context = session.sparkContext
+        add, remove, cancel = context.addJobTag, context.removeJobTag, context.cancelJobsWithTag
+    add(tag := f"gpukm-{uuid.uuid4().hex}")
+    try:
+        yield
+    except KeyboardInterrupt:
+        cancel(tag)
+        raise
+    finally:
+        remove(tag)
 
 
 @contextmanager

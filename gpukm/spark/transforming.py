@@ -36,7 +36,8 @@ def in_python(
         label = sql.pandas_udf(through_pandas, schema)
     if features.vector is not None:
         # Spark would feed the UDF straight from a columnar scan, and then fail on the vector type.
-        frame = frame.coalesce(2**31 - 1)
+        # This filter passes every row. `coalesce` would do too, but it can reorder partitions.
+        frame = frame.where(sql.coalesce(sql.unwrap_udt(features.vector)["type"], sql.lit(0)) < 2)
     return frame.withColumn(name, label(*features.columns.values()))
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import socket
 import sys
 import tempfile
 import time
@@ -40,11 +41,15 @@ def started(master, settings=()):
         "SPARK_LOCAL_IP": "127.0.0.1",
         "PYTHONPATH": path,
     }
-    with mock.patch.dict(os.environ, variables), tempfile.TemporaryDirectory() as folder:
+    with (
+        mock.patch.dict(os.environ, variables),
+        tempfile.TemporaryDirectory() as folder,
+        _connect_port() as port,
+    ):
         settings = {
             "spark.remote" if CONNECT else "spark.master": master,
             "spark.connect.grpc.binding.address": "127.0.0.1",
-            "spark.connect.grpc.binding.port": 0,
+            "spark.connect.grpc.binding.port": port,
             "spark.driver.host": "127.0.0.1",
             "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",  # It starts sooner.
             "spark.sql.shuffle.partitions": 2,
@@ -54,6 +59,18 @@ def started(master, settings=()):
         } | dict(settings)
         with SparkSession.builder.config(map=settings).getOrCreate() as session:
             yield session
+
+
+@contextlib.contextmanager
+def _connect_port():
+    """A free port for a local Connect server. Its client would always call the usual one."""
+    if not CONNECT:
+        yield 0
+        return
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with mock.patch("pyspark.sql.connect.client.DefaultChannelBuilder.default_port", lambda: port):
+        yield port
 
 
 @contextlib.contextmanager

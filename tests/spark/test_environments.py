@@ -18,7 +18,9 @@ def run_portable_tests(*files, **variables):
     command = [sys.executable, "-m", "pytest", "-q", "-m", "portable", "-p", "no:cacheprovider"]
     command += [f"tests/spark/test_{name}.py" for name in files]
     variables = os.environ | variables | {"GPUKM_TEST_ONE_SESSION": "1"}
-    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=ROOT, env=variables, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
     assert "skipped" not in done.stdout.splitlines()[-1]
 

@@ -104,6 +104,23 @@ def test_several_columns_of_any_numeric_type_are_matched_by_name(spark):
     assert column(model.transform(table)) == expected.labels_.tolist()
 
 
+@portable
+def test_data_that_spark_keeps_on_the_driver(spark):
+    cells = ", ".join(f"({a!r}d, {b!r}d)" for a, b in X[:, :2].tolist())
+    table = spark.sql(f"SELECT * FROM VALUES {cells} AS t(a, b)")
+    assert_same_fit(
+        fit(table, featuresCols=["a", "b"], maxIter=2), local_fit(X[:, :2], 3, max_iter=2)
+    )
+
+
+def test_transform_keeps_the_order_of_cached_rows(spark):
+    table = frame(spark, X, partitions=12).cache()
+    try:
+        assert [row.id for row in fit(table).transform(table).collect()] == list(range(200))
+    finally:
+        table.unpersist()
+
+
 def test_a_field_of_a_struct(spark):
     table = frame(spark, X).select(sql.struct("features").alias("outer"))
     assert_same_fit(fit(table, featuresCol="outer.features"), local_fit(X, 3))

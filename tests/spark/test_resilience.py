@@ -114,9 +114,9 @@ def test_rows_beyond_a_tasks_memory_run_by_jobs(spark):
         sql.array(sql.sqrt("id"), "id").alias("features")
     )
     params = {"k": 2, "initialCenters": [[0, 0], [1, 1]], "maxIter": 1, "tol": 0}
-    small, ample = (GeneralizedKMeans(**params, memoryLimit=n).fit(table) for n in ("12MB", None))
+    small, ample = (GeneralizedKMeans(**params, memoryLimit=n).fit(table) for n in ("16MB", None))
     assert (small.summary.executionMode, ample.summary.executionMode) == ("jobs", "resident")
-    assert "12 MB" in small.summary.fallbackReason
+    assert "16 MB" in small.summary.fallbackReason
     np.testing.assert_array_equal(small.clusterCenters(), ample.clusterCenters())
 
 
