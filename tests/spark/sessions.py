@@ -69,7 +69,8 @@ def _connect_port():
         return
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with mock.patch("pyspark.sql.connect.client.DefaultChannelBuilder.default_port", lambda: port):
+    usual = "pyspark.sql.connect.client.DefaultChannelBuilder.default_port"
+    with mock.patch(usual, return_value=port):
         yield port
 
 

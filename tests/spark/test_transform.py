@@ -96,7 +96,7 @@ def test_invalid_rows_are_refused_skipped_or_kept(spark, model, kind):
     assert column(kept.where("id = 3")) == [None]
     assert column(model.setHandleInvalid("skip").transform(table), "id") == [0, 4]
     with pytest.raises(PySparkException, match=r"is null.*handleInvalid"):
-        model.setHandleInvalid("error").transform(table.limit(2)).collect()
+        model.setHandleInvalid("error").transform(table.where("id < 2")).collect()
 
 
 def test_an_output_column_is_never_overwritten(spark, loaded):
