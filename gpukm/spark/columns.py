@@ -18,7 +18,7 @@ from pyspark.sql.types import (
 
 @dataclass(frozen=True)
 class Features:
-    """`columns` are those that `engine.features` reads, and `dtype` is that of the centres."""
+    """`columns` are those that `gpukm.data.vectors` reads, and `dtype` is that of the centres."""
 
     columns: dict[str, Column]
     dtype: str

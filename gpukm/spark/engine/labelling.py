@@ -11,8 +11,7 @@ from gpukm.algorithms.survey import acceptable_rows
 from gpukm.arrays import to_host
 from gpukm.backends import Backend
 from gpukm.backends.selection import Job
-from gpukm.data import Block, LocalDataset
-from gpukm.spark.engine import features
+from gpukm.data import Block, LocalDataset, vectors
 from gpukm.spark.engine.devices import Allowance, Seat
 from gpukm.spark.engine.spelling import in_spark_terms
 
@@ -53,15 +52,15 @@ class Labeller:
         return [lists.get(name, pa.int32()) for name in self.inputs]
 
     def _annotate(
-        self, seat: Seat, columns: features.Columns
+        self, seat: Seat, columns: vectors.Columns
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        (k, width), widths = self.model.centres.shape, features.widths(columns)
+        (k, width), widths = self.model.centres.shape, vectors.widths(columns)
         kept = widths == width
         if self.strict and not kept.all():
-            raise ValueError(features.misfit("A row", widths[kept.argmin()], width, "the model"))
+            raise ValueError(vectors.misfit("A row", widths[kept.argmin()], width, "the model"))
         if not kept.any():
             return kept, {}
-        values = features.matrix(columns, kept, width)
+        values = vectors.matrix(columns, kept, width)
         if self._backend is None:
             linear = not self.model.geometry.manhattan
             job = Job.on(values, k, _BATCHES_A_TASK, linear)

@@ -11,10 +11,9 @@ import pyarrow as pa
 from gpukm.algorithms.survey import acceptable_rows
 from gpukm.backends.csr import Csr
 from gpukm.backends.reference import ReferenceBackend
-from gpukm.data import Block
+from gpukm.data import Block, vectors
 from gpukm.divergences.geometry import Geometry
 from gpukm.records import record
-from gpukm.spark.engine import features
 from gpukm.spark.engine.pieces import CHECKSUM_MODULUS, Piece, joined, note, to_chunks
 
 PIECE_BYTES = 2**21
@@ -57,7 +56,7 @@ class Reader:
         for batch in filter(len, batches):
             columns = dict(zip(batch.schema.names, batch.columns, strict=True))
             tally.partition = columns["partition"][0].as_py()
-            kept = self._well_formed(features.widths(columns), tally)
+            kept = self._well_formed(vectors.widths(columns), tally)
             if tally.odd:
                 return
             tally.seen += len(kept)
@@ -77,8 +76,8 @@ class Reader:
         return kept
 
     @np.errstate(all="ignore")
-    def _arrays(self, columns: features.Columns, kept: np.ndarray, width: int) -> list:
-        arrays = [features.matrix(columns, kept, width)] + [
+    def _arrays(self, columns: vectors.Columns, kept: np.ndarray, width: int) -> list:
+        arrays = [vectors.matrix(columns, kept, width)] + [
             columns[name].to_numpy(zero_copy_only=False)[kept] if name in columns else None
             for name in ("weight", "label")
         ]
@@ -115,7 +114,7 @@ class Census(NamedTuple):
                 width = width or found
                 if found != width or not found:
                     place = f"X at row {seen + row}"
-                    raise ValueError(features.misfit(place, found, width, "the first row"))
+                    raise ValueError(vectors.misfit(place, found, width, "the first row"))
             if tally.kept:
                 offsets[tally.partition] = rows
             seen, rows = seen + tally.seen, rows + tally.kept
