@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpukm import divergences
+    from gpukm.data.files import Parquet
     from gpukm.divergences import Divergence
     from gpukm.errors import DeviceError, ModelFormatError
     from gpukm.estimators import GeneralizedKMeans, load
@@ -18,11 +19,17 @@ __all__ = [
     "Divergence",
     "GeneralizedKMeans",
     "ModelFormatError",
+    "Parquet",
     "divergences",
     "load",
 ]
 
-_HOMES = {"Divergence": "divergences", "DeviceError": "errors", "ModelFormatError": "errors"}
+_HOMES = {
+    "Parquet": "data.files",
+    "Divergence": "divergences",
+    "DeviceError": "errors",
+    "ModelFormatError": "errors",
+}
 
 
 def __getattr__(name: str) -> Any:

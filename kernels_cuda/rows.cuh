@@ -7,6 +7,7 @@
 
 #include "common.cuh"
 #include "divergences.cuh"
+#include "value_types.cuh"
 
 struct Rows {
     const void* values;
@@ -19,7 +20,7 @@ struct Rows {
     double floor;
     double zero_reads_as;
     int width;
-    int is_double;
+    int type;  // A `ValueType`.
     int takes_log1p;
     int averages_gradients;
     int dual;
@@ -30,8 +31,7 @@ struct Rows {
 
     // The value at a place in `values` that belongs to `row`.
     __device__ double point_at(long long row, long long at) const {
-        double x = is_double ? static_cast<const double*>(values)[at]
-                             : static_cast<const float*>(values)[at];
+        double x = value_at(values, type, at);
         x = takes_log1p ? log1p(x) : x + offset;
         return scales ? x * scales[row] : x;
     }

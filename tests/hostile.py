@@ -10,7 +10,7 @@ from collections import Counter
 from itertools import pairwise
 
 from gpukm import records
-from gpukm.backends.rows import Rows
+from gpukm.backends.rows import Cache
 from gpukm.data import Block, Dataset, steps
 
 
@@ -50,8 +50,8 @@ class HostileDataset(Dataset):
             if self.random.random() < 0.1:
                 self.mischief["slot"] += 1
                 cache.drop(slot)
-            elif isinstance(value, Rows):
-                self._drop_slots(value.cache)
+            elif isinstance(value, Cache):
+                self._drop_slots(value)
 
     def _combine(self, step, answers):
         if len(answers) == 1:

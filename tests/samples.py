@@ -36,6 +36,13 @@ def words(n=40, d=24, seed=0, share=0.15):
     return X
 
 
+def topics(n=90, d=300, k=3, seed=0, length=25):
+    """Word counts of short documents, each with some words from one of k topics, and its topic."""
+    rng, groups = np.random.default_rng(seed), np.arange(n) % k
+    rates = 1 + 8.0 * (np.arange(d) % (2 * k) == groups[:, None])
+    return rng.multinomial(length, rates / rates.sum(axis=1, keepdims=True)).astype(float), groups
+
+
 def whole_weights(n, seed=0):
     """Weights from 0 to 3."""
     return np.random.default_rng(seed).integers(0, 4, n).astype(float)

@@ -57,21 +57,30 @@ def cluster_totals(
     block: Block, centres: Centres, number_format: FixedPoint, halt: Array | None
 ) -> Array:
     """Each cluster's fixed-point totals. Under a `halt` flag that is set, they may be stale."""
-    backend, rows = block.backend, block.rows(centres.geometry)
-    xp, shape = backend.xp, (len(centres), number_format.limbs, rows.width + 1)
-    known = rows.cache.get(
-        "membership",
-        (shape, number_format.key),
-        lambda: _Membership(None, xp.zeros(shape, dtype="int64")),
-    )
-    if halt is None or known.labels is None:
-        labels, halt = labels_of(block, centres), None
+    geometry, k = centres.geometry, len(centres)
+    if halt is None or (known := _membership(block, geometry, number_format, k).labels) is None:
+        labels = labels_of(block, centres)
     else:
-        rows.cache.drop("labels")
-        labels = xp.where(halt, known.labels, _assign(block, centres, halt))
-    totals = backend.accumulate(rows, number_format, known.totals, labels, known.labels)
+        block.rows(geometry).cache.drop("labels")
+        labels = block.backend.xp.where(halt, known, _assign(block, centres, halt))
+    return totals_under(block, geometry, number_format, labels, k)
+
+
+def totals_under(
+    block: Block, geometry: Geometry, number_format: FixedPoint, labels: Array, k: int
+) -> Array:
+    """The fixed-point totals of k clusters. Only the rows that changed since last time are read."""
+    known, rows = _membership(block, geometry, number_format, k), block.rows(geometry)
+    totals = block.backend.accumulate(rows, number_format, known.totals, labels, known.labels)
     known.labels, known.totals = labels, totals
     return totals
+
+
+def _membership(block: Block, geometry: Geometry, number_format: FixedPoint, k: int) -> _Membership:
+    rows, zeros = block.rows(geometry), block.backend.xp.zeros
+    shape = k, number_format.limbs, rows.width + 1
+    key = shape, number_format.key
+    return rows.cache.get("membership", key, lambda: _Membership(None, zeros(shape, dtype="int64")))
 
 
 @step(nothing)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpukm.algorithms.assignment import Centres, write_labels
+from gpukm.algorithms.hartigan import hartigan
 from gpukm.algorithms.history import Course
 from gpukm.algorithms.lloyd import LloydRules, lloyd
 from gpukm.algorithms.problem import Problem, Update
@@ -15,6 +16,9 @@ from gpukm.algorithms.seeding import Seeding, seed
 from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.data import Dataset
+
+PARTITION = "partition"
+"""The start from a random partition, improved by Hartigan's rule."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,11 @@ def kmeans(problem: Problem, start: Start, rules: LloydRules, progress: Progress
 
     def attempt(number: int) -> Clustering:
         key, first = derive(start.seed, number), Seeding(start.centres, start.method, start.rounds)
-        if start.centres is None:
+        if start.method == PARTITION:
+            with progress.stage("refining", rules.max_iter, number) as advance:
+                centres = hartigan(problem, start.k, key, rules.max_iter, advance)
+                first = Seeding(centres, "auto", start.rounds)
+        elif start.centres is None:
             with progress.stage("seeding", start.k, number) as advance:
                 first = seed(problem, start.k, start.method, start.rounds, key, advance)
         with progress.stage("iterating", rules.max_iter, number) as advance:

@@ -55,7 +55,7 @@ def lloyd(
     )
     measures = rules.measure_costs or rules.convergence == "cost"
     measures |= not problem.geometry.has_cost_identity
-    deepest = 1 if measures else problem.dataset.backend.queue_depth
+    deepest = 1 if measures else problem.dataset.queue_depth
     done, depth = 0, 1
     while done < rules.max_iter:
         queue = _run_ahead(problem, centres, settled, min(depth, rules.max_iter - done))

@@ -154,6 +154,11 @@ def dense(values: Array | Csr) -> Array:
     return values.dense() if isinstance(values, Csr) else values
 
 
+def arrays_of(matrix: Array | Csr) -> tuple[Array, ...]:
+    """The arrays that hold a matrix. Its values come last."""
+    return (matrix.indptr, matrix.indices, matrix.values) if isinstance(matrix, Csr) else (matrix,)
+
+
 def compact(parts: Sequence[Array]) -> Array | Csr:
     """Dense matrices stacked in the layout that is quicker to cluster. No result depends on it."""
     xp, cells = namespace(parts[0]), sum(part.size for part in parts)

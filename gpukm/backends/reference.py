@@ -5,7 +5,7 @@ the others, which replace only the hot primitives. Centres reach every primitive
 sparse rows as dense ones, a tile at a time.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import reduce
@@ -16,6 +16,7 @@ import numpy as np
 from gpukm.arrays import Array
 from gpukm.backends import counter_rng
 from gpukm.backends.csr import Csr
+from gpukm.backends.entropy import EntropyTable, x_log_x
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, smallest, to_keys
 from gpukm.backends.rows import Rows
@@ -64,6 +65,8 @@ class ReferenceBackend:
     queue_depth = 1
     """How many iterations are worth starting before the host looks at their results."""
     largest_tile = 2**16
+    out_of_memory: tuple[type[Exception], ...] = ()
+    """The errors that smaller blocks could cure."""
 
     def __init__(self, workspace: int | None = None) -> None:
         self.workspace = workspace
@@ -84,6 +87,10 @@ class ReferenceBackend:
         arrays = (xp.asarray(array) for array in (own.indptr, own.indices, own.values))
         indptr, indices, entries = map(xp.ascontiguousarray, arrays)
         return Csr(indptr, indices, entries, own.width)
+
+    def feed(self, parts: Sequence[Array | Csr]) -> Generator[Array | Csr, None, None]:
+        """`put` for each matrix in turn. A back end may copy the next while one is in use."""
+        return (self.put(part) for part in parts)
 
     def spans(self, rows: int, width: int) -> Iterator[slice]:
         """Cut `rows` rows into tiles, for work that takes `width` numbers a row."""
@@ -387,6 +394,25 @@ class ReferenceBackend:
     def averages(self, number_format: FixedPoint, totals: Array) -> tuple[Array, Array]:
         """Each cluster's weight and mean."""
         return number_format.averages(totals)
+
+    def entropy_gains(
+        self, rows: Rows, index: Array, own: Array, table: EntropyTable
+    ) -> tuple[Array, Array]:
+        """How far each sparse row of `index` raises each cluster's Σ S log S, and its weighted sum.
+
+        For the row's `own` cluster, that is from the sums without it.
+        """
+        xp, part, k = self.xp, rows.part(index), table.k
+        gains, masses = xp.zeros((len(index), k)), xp.zeros(len(index))
+        for span, stored, entries in part.stored(max(1, self.tile // k)):
+            owners = stored.for_each_entry(xp.arange(span.start, span.stop))
+            x = entries.points()[:, 0] * (1.0 if part.weights is None else part.weights[owners])
+            signs = xp.where(own[owners][:, None] == xp.arange(k), -1.0, 1.0)
+            cells = table.cells[stored.indices]
+            terms = signs * (x_log_x(cells[:, 0, :k] + signs * x[:, None]) - cells[:, 1, :k])
+            xp.add.at(gains.ravel(), (owners[:, None] * k + xp.arange(k)).ravel(), terms.ravel())
+            xp.add.at(masses, owners, x)
+        return gains, masses
 
     def screen(self, rows: Rows, trials: Array, closest: Array) -> Screening:
         """Bound what each of up to 31 trials would gain on rows whose costs are `closest`."""

@@ -1,7 +1,7 @@
 """A block's rows as a back end reads them, and the store for what it learns about them."""
 
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, ValuesView
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, TypeVar
 
 from gpukm.arrays import Array, namespace
@@ -12,6 +12,7 @@ from gpukm.divergences.linear_form import Frame
 T = TypeVar("T")
 
 _FRAME_SAMPLE = 32
+_BULKY = {"int16", "halves", "features", "jobs"}
 
 
 class Cache:
@@ -39,10 +40,29 @@ class Cache:
     def clear(self) -> None:
         self._slots.clear()
 
+    def shed(self) -> None:
+        """Drop whatever copies the rows, or points at them."""
+        for slot, (_, value) in list(self._slots.items()):
+            if isinstance(value, Cache):
+                value.shed()
+            elif slot in _BULKY:
+                del self._slots[slot]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(_bytes_in(value) for _, value in self._slots.values())
+
+
+def _bytes_in(value: Any) -> int:
+    if hasattr(value, "nbytes"):
+        return int(value.nbytes)
+    parts = vars(value).values() if is_dataclass(value) else value
+    return sum(map(_bytes_in, parts)) if isinstance(parts, tuple | ValuesView) else 0
+
 
 @dataclass
 class Rows:
-    """A float32 or float64 matrix with any strides, or a `Csr`, and how to make points of its rows.
+    """A matrix of real numbers with any strides, or a `Csr`, and how to make points of its rows.
 
     Points are made on the fly, since a transformed copy would double the memory.
     """

@@ -2,15 +2,19 @@
 
 import re
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from gpukm.arrays import Array, on_device
 from gpukm.backends import Backend
 from gpukm.backends.csr import Csr
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.errors import DeviceError
+
+T = TypeVar("T")
 
 DEVICE_NAMES = re.compile(r"auto|cpu|numpy|cuda(:\d+)?")
 
@@ -42,6 +46,8 @@ class Job:
     """Whether scores are a matrix product. Those of L1 are not, and cost NumPy far more."""
     sparse_bytes: int | None = None
     """The size of the rows, if they are sparse."""
+    mapped: bool = False
+    """Whether the rows are in a file, and take memory only while they are read."""
 
     @classmethod
     def on(cls, X: Array | Csr, clusters: int, passes: int, linear: bool) -> "Job":
@@ -74,8 +80,47 @@ class Job:
         return self.work * share >= _WORTH_A_GPU
 
     @property
+    def centre_bytes(self) -> int:
+        return _BYTES_A_CENTRE_ENTRY * self.clusters * self.width
+
+    @property
     def state_bytes(self) -> int:
-        return BYTES_A_ROW * self.rows + _BYTES_A_CENTRE_ENTRY * self.clusters * self.width
+        return BYTES_A_ROW * self.rows + self.centre_bytes
+
+
+@dataclass(frozen=True)
+class Site:
+    """A device, and the bytes that a job may take there."""
+
+    room: int
+    backend: Callable[[int], Backend]
+    """Makes the back end, with a workspace of so many bytes."""
+    card: int | None = None
+    name: str = ""
+    """The card's name, if it is its free memory that sets `room`."""
+
+    def holds(self, job: Job) -> bool:
+        """Whether the rows are in this device's memory already."""
+        return job.card == self.card and not job.mapped
+
+    def needs(self, job: Job) -> int:
+        """The bytes that the job takes with all its rows here, beside its workspace."""
+        return job.state_bytes + (0 if self.holds(job) else job.input_bytes)
+
+    def fits(self, needed: int) -> bool:
+        return self.room >= needed + _SMALLEST_WORKSPACE
+
+    def spare(self, needed: int) -> int:
+        """What `needed` bytes leave for tiles and caches."""
+        if self.fits(needed):
+            return self.room - needed
+        need, have = (f"{size / 1e6:,.1f} MB" for size in (needed + _SMALLEST_WORKSPACE, self.room))
+        if self.name:
+            raise MemoryError(
+                f"This job needs {need} on {self.name}, which has {have} free. "
+                "Free some, or pass a host array with device='cpu'."
+            )
+        raise MemoryError(f"This job needs {need}, but memory_limit is {have}. Raise the limit.")
 
 
 def card_of(X: Array | Csr) -> int | None:
@@ -85,38 +130,42 @@ def card_of(X: Array | Csr) -> int | None:
 
 
 def select(device: str, job: Job, memory_limit: int | None = None) -> Backend:
-    """The back end for the `device` parameter. Rows that are on a GPU stay on it."""
+    """The back end for the `device` parameter, with room for all the rows at once."""
+    return settle(device, job, memory_limit, lambda site: site.backend(site.spare(site.needs(job))))
+
+
+def settle(device: str, job: Job, memory_limit: int | None, build: Callable[[Site], T]) -> T:
+    """What `build` makes of the site for the `device` parameter. Rows on a GPU stay on it."""
     if device.startswith("cuda") or (device == "auto" and job.card is not None):
         index = int(device[5:]) if ":" in device else job.card
         if job.card not in (None, index):
             raise ValueError(
                 f"X is on GPU {job.card}, but device={device!r}. Move X, or use device='auto'."
             )
-        return _gpu(index, job, memory_limit)
+        return build(gpu_site(index, memory_limit))
     if job.card is not None:
         raise ValueError(
             f"X is on GPU {job.card}, but device={device!r}. Pass X.get(), or use device='auto'."
         )
     if device == "auto" and job.worth_a_gpu:
-        try:
-            return _gpu(None, job, memory_limit)
-        except (DeviceError, MemoryError):
-            pass  # `gpukm doctor` says why.
-    workspace = _host_workspace(job, memory_limit)
-    if device != "numpy" and _worth_compiling(job) and (backend := numba_backend()):
-        return backend(workspace)
-    return ReferenceBackend(workspace)
+        with suppress(DeviceError, MemoryError):  # `gpukm doctor` says why.
+            return build(gpu_site(None, memory_limit))
+    compiled = device != "numpy" and _worth_compiling(job) and numba_backend()
+    return build(Site(memory_limit or _host_room(job), compiled or ReferenceBackend))
 
 
-def _host_workspace(job: Job, memory_limit: int | None) -> int:
-    if memory_limit is not None:
-        return _workspace(job.state_bytes, memory_limit, "")
-    if job.input_bytes < _AMPLE_WORKSPACE:
-        return _AMPLE_WORKSPACE
+def free_host_memory() -> int:
+    """What one job may take of it: half."""
     import psutil
 
+    return int(psutil.virtual_memory().available) // 2
+
+
+def _host_room(job: Job) -> int:
     # Short of memory, a fit goes without its optional copy. It is not refused: the host can swap.
-    return max(int(psutil.virtual_memory().available) // 2 - job.state_bytes, _AMPLE_WORKSPACE)
+    least = _AMPLE_WORKSPACE + (job.centre_bytes + 16 * job.rows if job.mapped else job.state_bytes)
+    small = job.input_bytes < _AMPLE_WORKSPACE and not job.mapped
+    return least if small else max(free_host_memory(), least)
 
 
 def _worth_compiling(job: Job) -> bool:
@@ -137,7 +186,8 @@ def numba_backend() -> Any:
     return NumbaBackend
 
 
-def _gpu(index: int | None, job: Job, memory_limit: int | None) -> Backend:
+def gpu_site(index: int | None, memory_limit: int | None) -> Site:
+    """The GPU `index`, or the one with the most free memory."""
     from gpukm.backends.cuda.discovery import pick_card
 
     info = pick_card(index)
@@ -146,23 +196,7 @@ def _gpu(index: int | None, job: Job, memory_limit: int | None) -> Backend:
     from gpukm.backends.cuda.self_check import trusted_backend
 
     card = open_card(info.index)
-    needed = job.state_bytes + (job.input_bytes if job.card is None else 0)
     free = card.free_memory() * 15 // 16  # The pool rounds up, and modules take some.
     if memory_limit is not None and memory_limit < free:
-        workspace = _workspace(needed, memory_limit, "")
-    else:
-        workspace = _workspace(needed, free, info.name)
-    return trusted_backend(card, workspace)
-
-
-def _workspace(needed: int, available: int, card_name: str) -> int:
-    """What is left of `available` bytes for tiles and caches."""
-    if available >= needed + _SMALLEST_WORKSPACE:
-        return available - needed
-    need, have = (f"{size / 1e6:,.1f} MB" for size in (needed + _SMALLEST_WORKSPACE, available))
-    if card_name:
-        raise MemoryError(
-            f"This job needs {need} on {card_name}, which has {have} free. "
-            "Free some, or pass a host array with device='cpu'."
-        )
-    raise MemoryError(f"This job needs {need}, but memory_limit is {have}. Raise the limit.")
+        return Site(memory_limit, partial(trusted_backend, card), info.index)
+    return Site(free, partial(trusted_backend, card), info.index, info.name)

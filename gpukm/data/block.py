@@ -1,5 +1,7 @@
 """Some consecutive rows of a Dataset, with the state that stays beside them."""
 
+from collections.abc import Callable
+
 from gpukm.arrays import Array
 from gpukm.backends import Backend
 from gpukm.backends.rows import Cache, Rows
@@ -22,6 +24,16 @@ class Columns:
             self.values = dict(self._before_step)
         else:
             self._step, self._before_step = step_number, dict(self.values)
+
+    def move(self, to: Callable[[Array], Array]) -> None:
+        """Put every column on the host, or on a device."""
+        before = self._before_step
+        moved = {name: to(column) for name, column in self.values.items()}
+        self._before_step = {
+            name: moved[name] if column is self.values.get(name) else to(column)
+            for name, column in before.items()
+        }
+        self.values = moved
 
     @property
     def written(self) -> bool:
@@ -55,14 +67,12 @@ class Block:
 
     def rows(self, geometry: Geometry) -> Rows:
         """The block as the rows of `geometry`, with all that is cached about them."""
-        return self.cache.get("rows", geometry.key, lambda: self._view(geometry))
-
-    def _view(self, geometry: Geometry) -> Rows:
-        if not geometry.scales_rows:
-            return Rows(self.values, self.weights, geometry)
-        scales, weights = self.cache.get(
-            "scales",
-            (geometry.spherical, geometry.transform, geometry.smoothing),
-            lambda: self.backend.row_scales(self.values, self.weights, geometry),
-        )
-        return Rows(self.values, weights, geometry, scales)
+        scales, weights = None, self.weights
+        if geometry.scales_rows:
+            scales, weights = self.cache.get(
+                "scales",
+                (geometry.spherical, geometry.transform, geometry.smoothing),
+                lambda: self.backend.row_scales(self.values, self.weights, geometry),
+            )
+        known = self.cache.get("rows", geometry.key, Cache)
+        return Rows(self.values, weights, geometry, scales, known)

@@ -9,6 +9,7 @@ from gpukm.arrays import Array
 from gpukm.backends import Backend
 from gpukm.data.block import Block
 from gpukm.data.steps import Step
+from gpukm.data.tensors import centres_type
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,10 +23,12 @@ class Dataset(ABC):
 
     weighted = True
     """False if the rows are known to have no weights, which saves looking."""
+    streamed = False
+    """Whether blocks take turns on their device."""
 
     def __init__(self, backend: Backend, size: int, width: int, dtype: Any) -> None:
         self.backend, self.size, self.width, self.dtype = backend, size, width, dtype
-        self.xp = backend.xp
+        self.xp, self.device, self.queue_depth = backend.xp, backend.device, backend.queue_depth
         self._numbers_used = 0
 
     def run(self, step: Step[P, R], /, *arguments: P.args, **_: P.kwargs) -> R:
@@ -53,20 +56,28 @@ class Dataset(ABC):
         """The Dataset whose rows are a durable column of vectors, with the same weights."""
 
 
-class LocalDataset(Dataset):
+class OwnDataset(Dataset):
+    """One whose blocks are in this process, so that per-row results can be handed to a user."""
+
+    @abstractmethod
+    def column(self, name: str) -> Array:
+        """A durable column, whole, on the host or on the Dataset's device."""
+
+
+class LocalDataset(OwnDataset):
     """Blocks in this process's memory, or on one of its GPUs."""
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
+    def __init__(self, blocks: Sequence[Block], dtype: Any = None) -> None:
         first = blocks[0]
         size = sum(map(len, blocks))
-        super().__init__(first.backend, size, first.values.shape[1], first.values.dtype)
+        dtype = centres_type(first.values.dtype) if dtype is None else dtype
+        super().__init__(first.backend, size, first.values.shape[1], dtype)
         self.blocks, self.weighted = list(blocks), first.weights is not None
 
     def _run(self, step: Step[Any, R], number: int, arguments: tuple[Any, ...]) -> R:
         return reduce(step.combine, [step.apply(block, number, arguments) for block in self.blocks])
 
     def column(self, name: str) -> Array:
-        """A durable column, whole."""
         parts = [block.columns[name] for block in self.blocks]
         return parts[0] if len(parts) == 1 else self.xp.concatenate(parts)
 
@@ -80,7 +91,7 @@ class LocalDataset(Dataset):
                 offset += len(kept)
         if not blocks:
             raise ValueError(f"No row has {column} equal to {value}.")
-        return type(self)(blocks)
+        return type(self)(blocks, self.dtype)
 
     def derive(self, column: str) -> Self:
         return type(self)(

@@ -1,13 +1,14 @@
-"""Feature columns, as they arrive from Spark in Arrow, made into matrices.
+"""Arrow columns with a vector in each row, made into matrices.
 
-`values` is a list of numbers for each row. ML vectors also bring `size`, which is null for a dense
-one, and `indices`.
+`values` is a list of numbers for each row. Spark's ML vectors also bring `size`, which is null for
+a dense one, and `indices`.
 """
 
 from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpukm.backends.csr import Csr
 
@@ -18,7 +19,7 @@ _CELLS_TO_STAY_SPARSE = 4
 
 def widths(columns: Columns) -> np.ndarray:
     """The number of features in each row; 0 for a null."""
-    lengths = columns["values"].value_lengths()
+    lengths = pc.list_value_length(columns["values"])
     if "size" in columns:
         sizes = _numbers(columns["size"], -1)
         return np.where(sizes < 0, _numbers(lengths, 0), sizes)

@@ -3,7 +3,8 @@
 import os
 
 from gpukm.errors import ModelFormatError
-from gpukm.estimators.generalized_kmeans import GeneralizedKMeans
+from gpukm.estimators.base import Clusterer
+from gpukm.estimators.lloyd_family import GeneralizedKMeans
 from gpukm.persistence import read_model
 
 __all__ = ["GeneralizedKMeans", "load"]
@@ -11,7 +12,7 @@ __all__ = ["GeneralizedKMeans", "load"]
 _ESTIMATORS = {kind.__name__: kind for kind in (GeneralizedKMeans,)}
 
 
-def load(path: str | os.PathLike[str]) -> GeneralizedKMeans:
+def load(path: str | os.PathLike[str]) -> Clusterer:
     """The fitted estimator that `save` wrote to the folder `path`."""
     saved = read_model(path)
     if saved.estimator not in _ESTIMATORS:

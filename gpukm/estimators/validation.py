@@ -1,68 +1,79 @@
 """Checking X as scikit-learn does, without copying it or bringing it off a GPU."""
 
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array
 
-from gpukm.arrays import Array, on_device
-from gpukm.data.inputs import as_matrix, is_sparse, unmasked
+from gpukm.data import inputs
+from gpukm.data.inputs import Input
 
-
-def checked_matrix(estimator: Any, X: Any, *, fitting: bool) -> Array:
-    """X as a dense or sparse float matrix. A fitted estimator also checks its columns.
-
-    Values are not looked at here: the first pass does that, and names the one at fault.
-    """
-    matrix = unmasked(X)
-    if not (_is_plain_matrix(matrix) or on_device(matrix) or is_sparse(matrix)):
-        try:
-            matrix = check_array(
-                matrix, ensure_all_finite=False, estimator=estimator, input_name="X"
-            )
-        except (TypeError, ValueError):
-            _check_numeric_columns(X)
-            raise
-        if matrix.dtype.kind not in "biuf":
-            _check_numeric_columns(X)
-    matrix = as_matrix(matrix)
-    if not fitting:
-        check_column_order(getattr(estimator, "feature_names_in_", None), X, "X")
-        note_columns(estimator, X, matrix, reset=False)
-    return matrix
+_MOST_NAMED = 5
 
 
-def note_columns(estimator: Any, X: Any, matrix: Array, *, reset: bool) -> None:
-    """Record, or compare with the record, the number of X's columns and their names."""
-    if on_device(X) or isinstance(X, np.ndarray) or is_sparse(X):
-        plain = not hasattr(estimator, "feature_names_in_")
-        if plain and (reset or estimator.n_features_in_ == matrix.shape[1]):
-            estimator.n_features_in_ = matrix.shape[1]  # Saves a small job a tenth of its time.
-            return
-        X = np.broadcast_to(0.0, matrix.shape)
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+def checked_input(estimator: Any, X: Any, memory_limit: int | None) -> Input:
+    if not inputs.is_known(X):
+        X = check_array(X, ensure_all_finite=False, estimator=estimator, input_name="X")
+    return inputs.read(X, memory_limit)
 
 
-def _is_plain_matrix(X: Any) -> bool:
-    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.kind == "f"
+def note_columns(estimator: Any, X: Input) -> None:
+    """Record the number of X's columns, and their names."""
+    estimator.n_features_in_ = X.matrix.shape[1]
+    vars(estimator).pop("feature_names_in_", None)
+    if X.names:
+        estimator.feature_names_in_ = np.array(X.names, dtype=object)
 
 
-def _check_numeric_columns(X: Any) -> None:
-    if hasattr(X, "select_dtypes"):
-        others = list(X.select_dtypes(exclude=["number", "bool"]).columns)
-        if others:
-            raise ValueError(f"The columns {others} of X are not numeric. Drop or encode them.")
-
-
-def check_column_order(expected: Any, X: Any, name: str) -> None:
-    """scikit-learn refuses reordered columns too, but does not say which they are."""
-    if expected is None or not hasattr(X, "columns"):
-        return
-    given = list(X.columns)
-    if given != list(expected) and len(given) == len(expected) and set(given) == set(expected):
-        moved = [column for column, fitted in zip(given, expected, strict=True) if column != fitted]
+def check_columns(estimator: Any, X: Input) -> None:
+    """Compare X's columns with the record, in the words that scikit-learn's users know."""
+    owner, fitted = type(estimator).__name__, getattr(estimator, "feature_names_in_", None)
+    if fitted is not None and X.names:
+        check_names(fitted.tolist(), X.names, "X")
+    elif fitted is not None:
+        message = f"X does not have valid feature names, but {owner} was fitted with feature names"
+        warnings.warn(message, stacklevel=5)
+    elif X.names:
+        message = f"X has feature names, but {owner} was fitted without feature names"
+        warnings.warn(message, stacklevel=5)
+    if X.matrix.shape[1] != estimator.n_features_in_:
         raise ValueError(
-            "The feature names should match those that were passed during fit.\n"
-            "Feature names must be in the same order as they were in fit.\n"
-            f"Out of place: {', '.join(map(str, moved[:20]))}. Reorder the columns of {name}."
+            f"X has {X.matrix.shape[1]} features, but {owner} is expecting "
+            f"{estimator.n_features_in_} features as input."
         )
+
+
+def check_names(expected: Sequence[str], given: Sequence[str], owner: str) -> None:
+    if list(given) == list(expected):
+        return
+    message = "The feature names should match those that were passed during fit.\n"
+    unseen, missing = sorted({*given} - {*expected}), sorted({*expected} - {*given})
+    if unseen:
+        message += f"Feature names unseen at fit time:\n{_listed(unseen)}"
+    if missing:
+        message += f"Feature names seen at fit time, yet now missing:\n{_listed(missing)}"
+    if not (unseen or missing):
+        moved = [name for name, fitted in zip(given, expected, strict=False) if name != fitted]
+        message += "Feature names must be in the same order as they were in fit.\n"
+        message += f"Out of place: {', '.join(moved[:20])}. Reorder the columns of {owner}."
+    raise ValueError(message)
+
+
+def _listed(names: list[str]) -> str:
+    shown = names[:_MOST_NAMED] + ["..."] * (len(names) > _MOST_NAMED)
+    return "".join(f"- {name}\n" for name in shown)
+
+
+@contextmanager
+def naming_columns(X: Input) -> Iterator[None]:
+    """An error about one value of X also gives the name of its column."""
+    try:
+        yield
+    except ValueError as error:
+        if X.names and (place := re.match(r"X at row \d+, column (\d+)", str(error))):
+            error.args = (f"{place[0]} ({X.names[int(place[1])]!r}){str(error)[place.end() :]}",)
+        raise

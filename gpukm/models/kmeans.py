@@ -4,12 +4,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gpukm.algorithms.assignment import Centres, write_labels, write_nearest, write_pairwise
-from gpukm.algorithms.kmeans import Clustering, Start, kmeans, label_rows
+from gpukm.algorithms.hartigan import suits_hartigan
+from gpukm.algorithms.kmeans import PARTITION, Clustering, Start, kmeans, label_rows
 from gpukm.algorithms.lloyd import LloydRules
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.progress import Progress
@@ -20,7 +21,7 @@ from gpukm.arrays import Array, on_device, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.data import Dataset
 from gpukm.divergences.geometry import Geometry
-from gpukm.models.kmeans_parameters import is_fixed_start
+from gpukm.models.kmeans_parameters import KMeansParameters, is_fixed_start
 from gpukm.models.metrics import ClusterStatistics
 from gpukm.models.parameters import draw_seed
 from gpukm.models.summary import Summary
@@ -34,6 +35,9 @@ _TYPICAL_PASSES = 30
 class KMeansModel:
     """Centres in a geometry. It holds no reference to the rows that it was fitted on."""
 
+    estimator: ClassVar[str] = "GeneralizedKMeans"
+    parameters: ClassVar[type] = KMeansParameters
+
     geometry: Geometry
     centres: Array
     weights: np.ndarray
@@ -45,6 +49,11 @@ class KMeansModel:
         return Geometry(
             name, arguments, settings.centroid, settings.input_transform, settings.smoothing
         )
+
+    @staticmethod
+    def clusters_for(settings: SimpleNamespace) -> int:
+        """The most centres that a fit will work on at once."""
+        return int(settings.n_clusters)
 
     @staticmethod
     def passes_for(settings: SimpleNamespace) -> int:
@@ -73,7 +82,7 @@ class KMeansModel:
             distortion_history=found.course.costs,
             movement_history=found.course.movements,
             elapsed_millis=0.0,
-            device=dataset.backend.device,
+            device=dataset.device,
             backend=dataset.backend.name,
             init=found.seeding.method,
             init_steps=found.seeding.rounds,
@@ -81,6 +90,8 @@ class KMeansModel:
             wcss=cost,
             cluster_sizes=label_rows(dataset, found.centres),
             metrics=_statistics(problem, found),
+            refined=start.method == PARTITION,
+            streamed=dataset.streamed,
         )
         summary.elapsed_millis = 1000 * (time.perf_counter() - began)
         return cls(problem.geometry, centres, found.costs.weights, summary)
@@ -134,9 +145,11 @@ class KMeansModel:
             centres = to_host(centres)
         return Centres(self.geometry, dataset.xp.asarray(centres), dataset.fresh_number())
 
-    def to_saved(self, estimator: str, parameters: dict[str, Any]) -> SavedModel:
+    def to_saved(self, parameters: dict[str, Any]) -> SavedModel:
         state = {"geometry": asdict(self.geometry), "summary": self.summary.to_json()}
-        return SavedModel(estimator, parameters, state, to_host(self.centres), self.weights, {})
+        return SavedModel(
+            self.estimator, parameters, state, to_host(self.centres), self.weights, {}
+        )
 
     @classmethod
     def from_saved(cls, saved: SavedModel) -> "KMeansModel":
@@ -151,7 +164,10 @@ def _start(problem: Problem, settings: SimpleNamespace) -> Start:
     k, dataset = settings.n_clusters, problem.dataset
     seed = draw_seed(settings.random_state)
     if isinstance(settings.init, str):
-        return Start(k, settings.init, settings.init_steps, settings.n_init, seed)
+        text = settings.init == settings.refine == "auto" and k > 1 and suits_hartigan(problem)
+        return Start(
+            k, PARTITION if text else settings.init, settings.init_steps, settings.n_init, seed
+        )
     if settings.init.shape != (k, dataset.width):
         raise ValueError(
             f"init has shape {settings.init.shape}, but {k} clusters of rows with "

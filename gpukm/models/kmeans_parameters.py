@@ -1,6 +1,7 @@
 """The parameters of GeneralizedKMeans."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -43,9 +44,19 @@ def _init(value: Any) -> Any:
     raise Expected(", ".join(map(repr, _SEEDINGS)) + ", or a matrix with a centre in each row")
 
 
-def _device(value: Any) -> str:
-    if not isinstance(value, str) or not DEVICE_NAMES.fullmatch(value):
-        raise Expected("'auto', 'cpu', 'numpy', 'cuda', or one GPU such as 'cuda:1'")
+def _device(value: Any) -> str | list[int]:
+    if isinstance(value, str) and DEVICE_NAMES.fullmatch(value):
+        return value
+    if isinstance(value, list | tuple | range):
+        names = [str(card).removeprefix("cuda:") for card in value]
+        if names and all(map(str.isdecimal, names)) and len({*map(int, names)}) == len(names):
+            return [*map(int, names)]
+    raise Expected("'auto', 'cpu', 'numpy', 'cuda', 'cuda:1', or distinct GPUs such as [0, 1]")
+
+
+def _refine(value: Any) -> str | bool:
+    if value is not False and not (isinstance(value, str) and value == "auto"):
+        raise Expected("'auto' or False")
     return value
 
 
@@ -104,16 +115,23 @@ class KMeansParameters:
     algorithm: str = parameter(
         "auto", one_of("auto", "lloyd"), "lloyd, which is also what auto chooses."
     )
-    device: str = parameter(
+    refine: str | bool = parameter(
+        "auto",
+        _refine,
+        "auto starts by Hartigan's rule under kl and generalized_i, if most values are zero and "
+        "the seeding is auto too. False never does.",
+    )
+    device: str | Sequence[int] = parameter(
         "auto",
         _device,
-        "cpu, numpy (no Numba), cuda, cuda:N, or auto: a GPU if one is usable and worth using.",
+        "cpu, numpy (no Numba), cuda, cuda:N, a list of GPUs, or auto: a GPU if one is usable and "
+        "worth using.",
     )
     memory_limit: int | str | None = parameter(
         None,
         byte_count,
-        "The most memory to take on the device, in bytes or such as '2GB'; by default, what is "
-        "free.",
+        "The most memory to take on each device, in bytes or such as '2GB'; by default, what is "
+        "free. Rows that do not fit are streamed.",
     )
     verbose: bool = parameter(False, switch, "Show a progress bar.")
     random_state: Any = parameter(None, random_source, "The seed. It gives one result everywhere.")

@@ -41,6 +41,10 @@ class Summary:
     cluster_sizes: np.ndarray
     """The number of rows in each cluster, whatever their weights."""
     metrics: Metrics = field(repr=False)
+    refined: bool = False
+    """Whether Hartigan's rule found the start."""
+    streamed: bool = False
+    """Whether the rows took turns on their device."""
     _silhouette: Silhouette | None = field(default=None, repr=False)
 
     @property

@@ -45,6 +45,8 @@ class Cluster:
         return max(1, int(context.maxNumConcurrentTasks(profile)))
 
     def allowance(self, device: str, memory_limit: int | None) -> Allowance:
+        if not isinstance(device, str):
+            raise ValueError("A Spark task works on one GPU. Give Spark the GPUs, and use 'cuda'.")
         master = self.setting("spark.master", "")
         local = re.fullmatch(r"local(\[(\d+|\*).*\])?", master)
         cores = int(float(self.setting("spark.task.cpus", 1)))

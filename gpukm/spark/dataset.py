@@ -21,7 +21,7 @@ from gpukm.spark.columns import Features, weights
 from gpukm.spark.engine import tasks
 from gpukm.spark.engine.devices import Allowance
 from gpukm.spark.engine.hub import TasksLostError
-from gpukm.spark.engine.packing import Census, Reader
+from gpukm.spark.engine.packing import ASSIGNED, Census, Reader
 from gpukm.spark.engine.remote import RemoteDataset
 from gpukm.spark.engine.replies import Call, Reply
 from gpukm.spark.jobs import Jobs
@@ -30,6 +30,8 @@ from gpukm.spark.shipping import mapped, notes
 
 _BYTES_A_TASK = 2**28
 _DRIVER_ROWS_A_CLUSTER = 8
+_LONGEST_REPLAY = {"jobs": 8, "resident": 256}
+"""Every job replays the history, but a resident task only when it is new."""
 
 
 @dataclass(frozen=True)
@@ -114,8 +116,7 @@ class SparkDataset(RemoteDataset):
         unpacked: tuple[DataFrame, Reader] | None = None,
     ) -> None:
         cluster, plan, packed = engagement.cluster, engagement.plan, engagement.cached(packed)
-        tallies = notes(packed.where(sql.col("data").isNull()).select("note", "error"))
-        census, linear = Census.of(tallies), not plan.geometry.manhattan
+        census, linear = _census_of(packed), not plan.geometry.manhattan
         sizes = census.rows, census.width, plan.clusters, plan.passes, dtype.itemsize
         job = selection.Job(*sizes, None, linear, census.nbytes if census.sparse else None)
         # The driver works only on centres and samples, and Spark gives it no GPU.
@@ -126,8 +127,8 @@ class SparkDataset(RemoteDataset):
         super().__init__(own, census, dtype, bool(plan.weight))
 
         self.engagement, self._job, self._unpacked = engagement, job, unpacked
-        self._chunks = packed.select("data").where(sql.col("data").isNotNull())
-        self._partitions = 1 + max(tally.partition for tally in tallies)
+        self._chunks, self._partitions = _chunks_of(packed), 1 + max(census.offsets)
+        self._checkpoint: DataFrame | None = None
         self._slots = min(cluster.slots(), self._partitions)
         self._jobs = Jobs(plan.kinds, cluster.result_bytes)
         engagement.cleanup.callback(engagement.free_slots)
@@ -184,9 +185,10 @@ class SparkDataset(RemoteDataset):
         if self._unpacked and (centres := tasks.centres_in(calls[-1])):
             rows, reader = self._unpacked
             found = cross_join.with_nearest(
-                rows, sql.col("row"), centres.geometry, centres.values, "label"
+                rows, sql.col("row"), centres.geometry, centres.values, ASSIGNED
             )
-            frame = found.withColumn("label", sql.coalesce("label.labels", sql.lit(0))).drop("row")
+            labels = sql.coalesce(f"{ASSIGNED}.labels", sql.lit(0))
+            frame = found.withColumn(ASSIGNED, labels).drop("row")
             briefing = replace(self._briefing(self._partitions), read=reader)
             return self._jobs.ask(frame, self._partitions, briefing, calls)
         # Whole waves of tasks, each large enough to repay its start.
@@ -199,16 +201,32 @@ class SparkDataset(RemoteDataset):
         return tasks.Briefing(self.census.offsets, self._job.share(count), allowance)
 
     def subset(self, column: str, value: int) -> "SparkDataset":
-        return self._repacked(column, value)
+        return SparkDataset(self.engagement, self._repacked(column, value), self.dtype)
 
     def derive(self, column: str) -> "SparkDataset":
-        return self._repacked(column, None)
+        return SparkDataset(self.engagement, self._repacked(column, None), self.dtype)
 
-    def _repacked(self, column: str, value: int | None) -> "SparkDataset":
+    def _shorten_history(self) -> None:
+        """Cache the rows again with their columns. Spark keeps the lineage, in case of a loss."""
+        if len(self._history) < _LONGEST_REPLAY[self.engagement.modes[-1]]:
+            return
+        packed = self.engagement.cached(self._repacked(None, None))
+        self.census, self._history = _census_of(packed), ()
+        if self._checkpoint is not None:
+            self._checkpoint.unpersist()
+        self._checkpoint, self._chunks = packed, _chunks_of(packed)
+
+    def _repacked(self, column: str | None, value: int | None) -> DataFrame:
         engagement, orders = self.engagement, records.encode(self._history + self._postponed)
         engagement.free_slots()
         briefing, chunk_bytes = self._briefing(self._partitions), engagement.cluster.chunk_bytes
         task = partial(tasks.repack, briefing, orders, column, value, chunk_bytes)
-        return SparkDataset(
-            engagement, mapped(self._chunks, task, engagement.plan.kinds), self.dtype
-        )
+        return mapped(self._chunks, task, engagement.plan.kinds)
+
+
+def _census_of(packed: DataFrame) -> Census:
+    return Census.of(notes(packed.where(sql.col("data").isNull()).select("note", "error")))
+
+
+def _chunks_of(packed: DataFrame) -> DataFrame:
+    return packed.select("data").where(sql.col("data").isNotNull())

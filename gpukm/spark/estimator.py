@@ -43,8 +43,9 @@ class ClusteringEstimator(Stage, Estimator[Any], DefaultParamsReadable[Any], Def
         began, parameters = time.perf_counter(), self._in_python()
         settings = checked(parameters)
         geometry, passes = self._engine.geometry_for(settings), self._engine.passes_for(settings)
+        clusters = self._engine.clusters_for(settings)
         source = self._get("featuresCols") or self._get("featuresCol")
-        with self._opened(dataset, source, geometry, settings.n_clusters, passes) as rows:
+        with self._opened(dataset, source, geometry, clusters, passes) as rows:
             fitted = self._engine.fit(rows, settings)
         fitted.summary = replace(
             fitted.summary,

@@ -1,12 +1,11 @@
 """The pyspark.ml estimators and their models."""
 
 from gpukm.models.kmeans import KMeansModel
-from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.spark.estimator import ClusteringEstimator
 from gpukm.spark.model import ClusteringModel
 
 
-class GeneralizedKMeansModel(ClusteringModel, parameters=KMeansParameters, engine=KMeansModel):
+class GeneralizedKMeansModel(ClusteringModel, engine=KMeansModel):
     """Centres under a divergence. `transform` adds each row's nearest, and its cost there."""
 
 

@@ -13,7 +13,8 @@ from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
-from gpukm.data.inputs import Placement, as_matrix, open_dataset
+from gpukm.data import inputs
+from gpukm.data.placing import Placement, open_dataset
 from gpukm.errors import ModelFormatError
 from gpukm.persistence import SavedModel, read_model, write_model
 from gpukm.spark import transforming
@@ -30,7 +31,7 @@ _FOUND = "_gpukm_found"
 
 
 class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
-    """A subclass names the dataclass of its parameters, and its class in `gpukm.models`."""
+    """A subclass names its class in `gpukm.models`."""
 
     _outputs: ClassVar[dict[str, tuple[str, str]]] = {
         "predictionCol": ("labels", "int32"),
@@ -38,11 +39,11 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
     }
     """For each Param that names an output: the engine's column, and its type."""
 
-    def __init_subclass__(cls, parameters: Any = None, engine: Any = None, **options: Any) -> None:
+    def __init_subclass__(cls, engine: Any = None, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if parameters is not None:
-            cls._engine, cls._estimator_name = engine, cls.__name__.removesuffix("Model")
-            cls._derive(parameters, FOR_MODELS.__contains__)
+        if engine is not None:
+            cls._engine = engine
+            cls._derive(engine.parameters, FOR_MODELS.__contains__)
 
     def _hold(
         self,
@@ -77,8 +78,8 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
 
     def predict(self, value: Any) -> int:
         """The cluster of one vector, found on the driver."""
-        row = as_matrix([value.toArray() if isinstance(value, Vector) else value])
-        self._require_width(row.shape[1])
+        row = inputs.read([value.toArray() if isinstance(value, Vector) else value])
+        self._require_width(row.matrix.shape[1])
         with open_dataset(row, None, Placement("cpu"), len(self._fitted.centres), 1, True) as rows:
             self._fitted.predict(rows)
             return int(rows.column("labels")[0])
@@ -158,7 +159,7 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
         return _Reader(cls)
 
     def _to_saved(self) -> SavedModel:
-        saved: SavedModel = self._fitted.to_saved(self._estimator_name, self._fitted_with)
+        saved: SavedModel = self._fitted.to_saved(self._fitted_with)
         own = {
             p.name: self._get(p.name) for p in self.params if p.name in FOR_MODELS and self.isSet(p)
         }
@@ -211,7 +212,7 @@ class _Reader(MLReader[Any]):
 
     def load(self, path: str) -> ClusteringModel:
         saved = read_model(folder_at(self.sparkSession, os.fspath(path)))
-        if saved.estimator != self._kind._estimator_name:
+        if saved.estimator != self._kind._engine.estimator:
             raise ModelFormatError(
                 f"{path} holds a {saved.estimator}. Open it with {saved.estimator}Model.load."
             )

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.emulator import memory
+from tests.emulator import memory, streams
 from tests.emulator.machine import Device, active
 
 SCALARS = (bool, int, float, complex, np.bool_, np.number)
@@ -154,7 +154,7 @@ class ndarray:  # noqa: N801 - CuPy's name
             raise ValueError("non-scalar cupy.ndarray cannot be used for fill")
         self[...] = value
 
-    def set(self, arr):
+    def set(self, arr, stream=None):
         if not isinstance(arr, np.ndarray) or arr.dtype != self.dtype:
             raise TypeError(f"Only a NumPy array of {self.dtype} can be copied to this array")
         if arr.shape != self.shape:
@@ -162,7 +162,13 @@ class ndarray:  # noqa: N801 - CuPy's name
         if not self._values.flags.forc:
             raise RuntimeError("Cannot set to non-contiguous array")
         active().bytes_to_device += arr.nbytes
-        self._values[...] = arr
+        if stream is None:
+            self._values[...] = arr
+        elif not streams.is_pinned(arr):
+            raise ValueError("A copy from pageable memory would not overlap with kernels")
+        else:
+            active().overlapped_copies += 1
+            stream.queue(lambda: np.copyto(self._values, arr))
 
 
 class _Flags(dict):

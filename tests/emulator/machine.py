@@ -46,6 +46,7 @@ class Machine:
     synchronisations: int = 0
     bytes_to_device: int = 0
     bytes_to_host: int = 0
+    overlapped_copies: int = 0
     peak_device_bytes: int = 0
     thread: _PerThread = field(default_factory=_PerThread)
 
@@ -59,7 +60,9 @@ class Machine:
 
     def reset_counters(self) -> None:
         self.launches.clear()
-        self.synchronisations = self.bytes_to_device = self.bytes_to_host = 0
+        self.synchronisations = self.bytes_to_device = self.bytes_to_host = (
+            self.overlapped_copies
+        ) = 0
         self.peak_device_bytes = self.device_bytes
 
 

@@ -8,7 +8,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from tests.emulator import creation, launch, memory, routines, sparse, toolchain
+from tests.emulator import creation, launch, memory, routines, sparse, streams, toolchain
 from tests.emulator.array import ndarray
 from tests.emulator.machine import CUDARuntimeError, Device, active
 
@@ -39,10 +39,10 @@ def stand_ins() -> dict[str, ModuleType]:
 
     add("cupy", **_cupy())
     add("cupy.linalg", norm=routines.norm)
-    add("cupy.cuda", Device=Device, get_current_stream=_current_stream)
+    add("cupy.cuda", Device=Device, Stream=streams.Stream, get_current_stream=streams.Stream)
     add("cupy.cuda.memory", OutOfMemoryError=memory.OutOfMemoryError)
     add("cupy.cuda.runtime", **_runtime())
-    add("cupyx")
+    add("cupyx", empty_pinned=streams.empty_pinned)
     add("cupyx.scipy")
     add("cupyx.scipy.sparse", **{name: getattr(sparse, name) for name in sparse.__all__})
     add("pynvml", **_nvml())
@@ -68,10 +68,6 @@ def _cupy():
         **{name: getattr(creation, name) for name in creation.__all__},
         **routines.ROUTINES,
     }
-
-
-def _current_stream():
-    return SimpleNamespace(ptr=0, synchronize=Device().synchronize)
 
 
 def _runtime():

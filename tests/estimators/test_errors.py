@@ -42,7 +42,7 @@ def test_a_bad_value_in_the_last_row_is_named_by_every_method(device, parameters
     ids=["masked", "nullable"],
 )
 def test_a_missing_value_is_refused_like_nan(X):
-    with pytest.raises(ValueError, match="row 1, column 1 is NaN"):
+    with pytest.raises(ValueError, match=r"row 1, column (1 is|'b' is null or) NaN"):
         fit(X, 1)
 
 

@@ -19,12 +19,11 @@ from tests import samples
 from tests.custom_divergences import MATRIX, Mahalanobis
 from tests.fits import assert_identical, fit
 
-EXCUSED = {
-    "check_sample_weight_equivalence_on_dense_data": (
-        "Seeding treats weights as repeated rows in distribution, not draw for draw. "
-        "scikit-learn excuses its own KMeans for the same reason."
-    ),
-}
+EXCUSED = dict.fromkeys(
+    (f"check_sample_weight_equivalence_on_{layout}_data" for layout in ("dense", "sparse")),
+    "Seeding treats weights as repeated rows in distribution, not draw for draw. "
+    "scikit-learn excuses its own KMeans for the same reason.",
+)
 
 
 @parametrize_with_checks(

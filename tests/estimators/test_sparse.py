@@ -11,7 +11,7 @@ from sklearn.metrics import silhouette_score
 
 from gpukm.arrays import on_device, to_host
 from gpukm.backends.csr import Csr
-from gpukm.data.inputs import as_matrix
+from gpukm.data.tensors import as_matrix
 from tests import references, samples
 from tests.custom_divergences import MATRIX, Exponential, Mahalanobis
 from tests.fits import assert_identical, fit

@@ -90,6 +90,18 @@ def test_sparse_vectors_stay_sparse(spark, params):
     assert column(model.transform(table)) == expected.labels_.tolist()
 
 
+@pytest.mark.parametrize("mode", ["resident", "jobs"])
+def test_text_is_refined_as_in_a_local_fit(spark, mode):
+    X, _ = samples.topics(60)
+    params = {"divergence": "kl", "inputTransform": "normalize", "initMode": "auto", "maxIter": 3}
+    model = fit(frame(spark, X, "sparse", partitions=3), executionMode=mode, **params)
+    expected = local_fit(
+        X, 3, divergence="kl", input_transform="normalize", init="auto", max_iter=3
+    )
+    assert_same_fit(model, expected)
+    assert model.summary.refined
+
+
 def test_several_columns_of_any_numeric_type_are_matched_by_name(spark):
     X = samples.counts(60, 3)
     X[:, 2] = X[:, 2] > 0

@@ -14,7 +14,7 @@ from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
 from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.source import NO_ROWS, Source
-from gpukm.backends.cpu.sparse import direct, sums
+from gpukm.backends.cpu.sparse import direct, entropy, sums
 from gpukm.backends.cpu.sparse.medians import fill_medians
 from gpukm.backends.cpu.sparse.scores import Scorer
 from gpukm.backends.cpu.sparse.staging import Crew
@@ -29,6 +29,7 @@ from gpukm.backends.cpu.sums import (
 from gpukm.backends.cpu.threads import share, thread_count
 from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
 from gpukm.backends.entries import EntryBackend
+from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, to_keys
 from gpukm.backends.reference import PAIRWISE_PRECISION, Screening
@@ -93,16 +94,21 @@ class NumbaBackend(EntryBackend):
             costs = self._costs_array(rows, index, out)
             direct.paired(self._crew, rows, centres, labels, index, costs)
             return self._mend_zero_rows(rows, costs, index)
-        if not (in_place(rows) and (geometry.quadratic or geometry.manhattan)):
+        if not (geometry.quadratic or geometry.manhattan):
             return super().paired(rows, centres, labels, index, out)
         costs, flat = self._costs_array(rows, index, out), np.concatenate([centres.ravel(), _SPARE])
 
         def fill(span: slice) -> None:
-            source = source_of(rows, span) if index is None else source_of(rows)
             partners, chosen = part(labels, span, _NO_LABELS), part(index, span, NO_ROWS)
+            if staged:
+                source, chosen = Source.of(rows.points(span if index is None else chosen)), NO_ROWS
+            else:
+                source = source_of(rows, span) if index is None else source_of(rows)
             paired_costs(source, flat, partners, chosen, geometry.manhattan, costs[span])
 
-        self._map(fill, jobs.spans(len(costs), 2 * READ * (rows.width + 4), self.threads))
+        staged = not in_place(rows)
+        longest = self.tile // rows.width if staged else None
+        self._map(fill, jobs.spans(len(costs), 2 * READ * (rows.width + 4), self.threads, longest))
         return self._mend_zero_rows(rows, costs, index)
 
     def _assign(self, rows: Rows, centres: np.ndarray, halt: Any) -> np.ndarray:
@@ -174,6 +180,11 @@ class NumbaBackend(EntryBackend):
         cluster_averages(totals, number_format.factors, number_format.radix, weights, means)
         return weights, means
 
+    def entropy_gains(
+        self, rows: Rows, index: np.ndarray, own: np.ndarray, table: EntropyTable
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return entropy.entropy_gains(self._crew, rows, index, own, table)
+
     def screen(self, rows: Rows, trials: np.ndarray, closest: np.ndarray) -> Screening:
         if rows.by_entries:
             return super().screen(rows, trials, closest)
@@ -240,9 +251,10 @@ class NumbaBackend(EntryBackend):
 def _staged_medians(
     rows: Rows, group: np.ndarray, ballots: np.ndarray, strip: int, medians: np.ndarray
 ) -> None:
-    """One cluster's medians under an entry-wise transform, which NumPy applies strip by strip."""
+    """One cluster's medians of rows that NumPy has to make into points, strip by strip."""
     everyone = np.arange(len(group))
     for first in range(0, rows.width, strip // 2 or 1):
         columns = slice(first, first + (strip // 2 or 1))
-        source = Source.of(rows.geometry.transformed(rows.values[group, columns]))
+        points = rows.geometry.transformed(rows.values[group, columns])
+        source = Source.of(points, None if rows.scales is None else rows.scales[group])
         cluster_medians(source, everyone, ballots, 1, medians[0, columns], medians[1, columns])

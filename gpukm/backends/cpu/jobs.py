@@ -60,7 +60,8 @@ def plan(rows: Rows, work_a_row: int, stage: Stage | None, threads: int, tile: i
 
 def in_place(rows: Rows) -> bool:
     """Whether the dense kernels can make points of these rows by themselves."""
-    return rows.geometry.transform in (None, "normalize") and not rows.sparse
+    floats = rows.values.dtype.char in "fd"
+    return floats and rows.geometry.transform in (None, "normalize") and not rows.sparse
 
 
 def source_of(rows: Rows, span: slice = slice(None)) -> Source:

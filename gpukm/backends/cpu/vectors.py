@@ -112,6 +112,8 @@ _define_operator(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
 _define_operator(operator.truediv, ir.IRBuilder.fdiv, None)
 _define_operator(operator.and_, None, ir.IRBuilder.and_)
 _define_operator(operator.or_, None, ir.IRBuilder.or_)
+_define_operator(operator.lshift, None, ir.IRBuilder.shl)
+_define_operator(operator.rshift, None, ir.IRBuilder.ashr)
 for _symbol, _name in ((operator.lt, "<"), (operator.gt, ">"), (operator.eq, "==")):
     _define_operator(
         _symbol,
@@ -211,8 +213,9 @@ def _fold(vector: Any, join: Callable[..., Any]) -> Any:
 
 
 @intrinsic
-def lane_sum(_: Any, integers: Any) -> Any:
-    return _fold(integers, ir.IRBuilder.add)
+def lane_sum(_: Any, vector: Any) -> Any:
+    floats = isinstance(vector.dtype, types.Float)
+    return _fold(vector, ir.IRBuilder.fadd if floats else ir.IRBuilder.add)
 
 
 @intrinsic
@@ -242,6 +245,15 @@ def convert(_: Any, vector: Any, like: Any) -> Any:
     else:
         instruction = "fpext" if result.dtype.bitwidth > vector.dtype.bitwidth else "fptrunc"
     return result(vector, like), lambda context, builder, _, values: getattr(builder, instruction)(
+        values[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
+def reinterpret(_: Any, vector: Any, like: Any) -> Any:
+    """The bits of a vector, as the NumPy type `like` of the same width."""
+    result = Vector(like.dtype, vector.lanes)
+    return result(vector, like), lambda context, builder, _, values: builder.bitcast(
         values[0], context.get_value_type(result)
     )
 

@@ -4,24 +4,28 @@ A custom divergence has no functor. Its scores still come from the kernels, thro
 form; its gradients and direct costs come from its own Python code, a tile at a time.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from gpukm.arrays import Array
+from gpukm.arrays import Array, on_device
+from gpukm.backends.csr import Csr, arrays_of
 from gpukm.backends.cuda import tiling
 from gpukm.backends.cuda.card import Card
 from gpukm.backends.cuda.cascade import Cascade
+from gpukm.backends.cuda.feeder import Feeder
 from gpukm.backends.cuda.kernels import FUNCTORS, Kernels
 from gpukm.backends.cuda.sparse_scorer import SparseScorer
 from gpukm.backends.entries import EntryBackend
+from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import from_keys, to_keys
 from gpukm.backends.reference import Screening, Split
 from gpukm.backends.rows import Rows
 from gpukm.divergences.linear_form import Frame
+from gpukm.records import decode, encode
 
 _KEY_OF_INFINITY = int(to_keys(np.array([np.inf]))[0])
 
@@ -38,12 +42,24 @@ class CudaBackend(EntryBackend):
         super().__init__(workspace // 4)
         self.card, self.xp, self.fast = card, card.xp, fast
         self.device = f"cuda:{card.index}"
-        self.kernels = Kernels(card)
+        self.kernels, self.out_of_memory = Kernels(card), (card.xp.cuda.memory.OutOfMemoryError,)
         self._room_for_copy = workspace - workspace // 4
         self._span = min(tiling.LONGEST_SPAN, workspace // 4 // tiling.LIST_BYTES_A_ROW)
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.card.activate()
+
+    def feed(self, parts: Sequence[Array | Csr]) -> Generator[Array | Csr, None, None]:
+        if len(parts) < 2 or on_device(arrays_of(parts[0])[0]):
+            return super().feed(parts)
+        return Feeder(self.card).feed(parts)
+
+    def put(self, values: Array | Csr) -> Array | Csr:
+        stored = arrays_of(values)[0]
+        if on_device(stored) and stored.device.id != self.card.index:
+            with stored.device:  # Cards need not be able to reach each other.
+                values = decode(encode(values.trimmed() if isinstance(values, Csr) else values))
+        return super().put(values)
 
     def _parts(
         self, rows: Rows, gradients: Callable[[Array], Array] | None
@@ -151,6 +167,13 @@ class CudaBackend(EntryBackend):
             left = None if previous is None else previous[span]
             self.kernels.gradient_sums(part, number_format, labels[span], left, totals)
         return totals
+
+    def entropy_gains(
+        self, rows: Rows, index: Array, own: Array, table: EntropyTable
+    ) -> tuple[Array, Array]:
+        results = self.xp.empty((len(index), table.k)), self.xp.empty(len(index))
+        self.kernels.entropy_gains(rows, index, own, table, *results)
+        return results
 
     def screen(self, rows: Rows, trials: Array, closest: Array) -> Screening:
         if rows.by_entries or not self.fast:

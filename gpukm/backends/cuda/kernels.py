@@ -9,6 +9,7 @@ from gpukm.backends.csr import Csr
 from gpukm.backends.cuda import structs, tiling
 from gpukm.backends.cuda.card import Card
 from gpukm.backends.cuda.tiling import LARGE_BLOCK, SMALL_BLOCK, WARP
+from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
 from gpukm.divergences.entry_form import MOST_ENTRIES_IN_FLOAT32
@@ -270,6 +271,13 @@ class Kernels:
         arguments = *_sparse(rows), table, index, np.int64(len(index)), *results
         work = _warps(len(index))
         self._stride("sparse_costs", _for_entries(rows), work, *arguments, file="sparse_scores")
+
+    def entropy_gains(
+        self, rows: Rows, index: Array, own: Array, table: EntropyTable, *results: Array
+    ) -> None:
+        sizes = np.int32(table.k), np.int32(table.cells.shape[2])
+        arguments = *_sparse(rows), index, own, np.int64(len(index)), table.cells, *sizes
+        self._stride("entropy_gains", (), _warps(len(index)), *arguments, *results)
 
 
 def _sparse(rows: Rows) -> tuple[Struct, Struct]:

@@ -15,6 +15,8 @@ from gpukm.backends.rows import Rows
 from gpukm.divergences.entry_form import Tolerances
 from gpukm.divergences.linear_form import Frame
 
+VALUE_TYPES = "f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"
+
 
 def _layout(pointers: str, longs: str = "", doubles: str = "", ints: str = "") -> np.dtype:
     groups = (pointers, "u8"), (longs, "i8"), (doubles, "f8"), (ints, "i4")
@@ -25,7 +27,7 @@ _ROWS = _layout(
     "values scales weights",
     "count row_step column_step",
     "offset floor zero_reads_as",
-    "width is_double takes_log1p averages_gradients dual",
+    "width type takes_log1p averages_gradients dual",
 )
 _ENTRIES = _layout("indptr indices", ints="long_indices")
 _ENTRY_TABLE = _layout("slopes intercepts", doubles="rounding summation an_entry", ints="k")
@@ -55,7 +57,7 @@ def rows(source: Rows) -> np.ndarray:
         geometry.floor,
         geometry.zero_reads_as,
         source.width,
-        values.itemsize == 8,
+        VALUE_TYPES.index(values.dtype.str[1:].replace("b", "u")),
         geometry.transform == "log1p",
         geometry.averages_gradients,
         geometry.dual,

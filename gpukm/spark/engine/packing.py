@@ -17,6 +17,8 @@ from gpukm.records import record
 from gpukm.spark.engine.pieces import CHECKSUM_MODULUS, Piece, joined, note, to_chunks
 
 PIECE_BYTES = 2**21
+ASSIGNED = "assigned"
+"""The column of the labels that Spark SQL has found."""
 
 
 @record
@@ -42,7 +44,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Reader:
-    """Makes pieces of one partition's batches: `partition`, features, `weight` and `label`.
+    """Makes pieces of one partition's batches: `partition`, features, and per-row extras.
 
     Given a geometry, it leaves out null rows and those that the geometry refuses.
     """
@@ -61,9 +63,10 @@ class Reader:
                 return
             tally.seen += len(kept)
             if tally.first and kept.any():
-                arrays = self._arrays(columns, kept, tally.first[1])
-                if len(arrays[0]):
-                    yield tally.count(Piece.of(tally.partition, tally.kept, *arrays))
+                values, extras = self._arrays(columns, kept, tally.first[1])
+                if len(values):
+                    rest = extras.pop("weight", None), tuple(extras.items())
+                    yield tally.count(Piece.of(tally.partition, tally.kept, values, *rest))
 
     def _well_formed(self, widths: np.ndarray, tally: Tally) -> np.ndarray:
         present = widths > 0
@@ -76,15 +79,20 @@ class Reader:
         return kept
 
     @np.errstate(all="ignore")
-    def _arrays(self, columns: vectors.Columns, kept: np.ndarray, width: int) -> list:
-        arrays = [vectors.matrix(columns, kept, width)] + [
-            columns[name].to_numpy(zero_copy_only=False)[kept] if name in columns else None
-            for name in ("weight", "label")
-        ]
+    def _arrays(
+        self, columns: vectors.Columns, kept: np.ndarray, width: int
+    ) -> tuple[np.ndarray | Csr, dict[str, np.ndarray]]:
+        values = vectors.matrix(columns, kept, width)
+        extras = {
+            name: columns[name].to_numpy(zero_copy_only=False)[kept]
+            for name in ("weight", ASSIGNED, "id")
+            if name in columns
+        }
         if self.skip_by is None:
-            return arrays
-        good = acceptable_rows(Block(ReferenceBackend(), arrays[0], arrays[1]), self.skip_by)
-        return arrays if good.all() else [a if a is None else a[good.nonzero()[0]] for a in arrays]
+            return values, extras
+        block = Block(ReferenceBackend(), values, extras.get("weight"))
+        good = acceptable_rows(block, self.skip_by).nonzero()[0]
+        return values[good], {name: column[good] for name, column in extras.items()}
 
 
 def packed(pieces: Iterable[Piece], tally: Tally, chunk_bytes: int) -> Iterator[pa.RecordBatch]:

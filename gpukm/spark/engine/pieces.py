@@ -22,6 +22,8 @@ SCHEMA = "data binary, note binary, error string"
 CHECKSUM_MODULUS = 2**64
 _LENGTH_BYTES = 8
 
+Columns = tuple[tuple[str, Array], ...]
+
 
 @records.record
 class Piece:
@@ -33,8 +35,8 @@ class Piece:
     """Checksums add up, so they do not depend on the order of a partition's rows, or on cuts."""
     values: Array
     weights: Array | None
-    labels: Array | None = None
-    """Where Spark SQL has assigned the rows."""
+    columns: Columns = ()
+    """The durable columns that the rows start with."""
 
     @classmethod
     def of(
@@ -43,7 +45,7 @@ class Piece:
         start: int,
         values: np.ndarray | Csr,
         weights: np.ndarray | None,
-        labels: np.ndarray | None = None,
+        columns: Columns = (),
     ) -> "Piece":
         bits = len(values) + (0 if weights is None else _sum_of_bits(weights))
         if isinstance(values, Csr):
@@ -55,7 +57,7 @@ class Piece:
         else:
             bits, values = bits + _sum_of_bits(values), _narrowed(values)
         checksum = bits * (2 * partition + 1) % CHECKSUM_MODULUS
-        return cls(partition, start, checksum, values, weights, labels)
+        return cls(partition, start, checksum, values, weights, columns)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -66,10 +68,9 @@ class Piece:
 
     def on(self, backend: Backend) -> "Piece":
         """The piece with its arrays on a device."""
-        arrays = (
-            a if a is None else backend.put(a) for a in (self.values, self.weights, self.labels)
-        )
-        return Piece(self.partition, self.start, self.checksum, *arrays)
+        weights = None if self.weights is None else backend.put(self.weights)
+        columns = tuple((name, backend.put(column)) for name, column in self.columns)
+        return replace(self, values=backend.put(self.values), weights=weights, columns=columns)
 
 
 def _sum_of_bits(values: np.ndarray) -> int:
@@ -105,9 +106,12 @@ def _join(run: list[Piece]) -> Piece:
     whole = run[0]
     if len(run) > 1:
         checksum = sum(piece.checksum for piece in run) % CHECKSUM_MODULUS
-        parts = zip(*((piece.values, piece.weights, piece.labels) for piece in run), strict=True)
-        arrays = (None if part[0] is None else stack(part) for part in parts)
-        whole = Piece(whole.partition, whole.start, checksum, *arrays)
+        values = stack([piece.values for piece in run])
+        weights = None if whole.weights is None else stack([piece.weights for piece in run])
+        columns = tuple(
+            (name, stack([dict(piece.columns)[name] for piece in run])) for name, _ in whole.columns
+        )
+        whole = Piece(whole.partition, whole.start, checksum, values, weights, columns)
     run.clear()
     return whole
 

@@ -29,6 +29,9 @@ class RemoteDataset(Dataset):
     @abstractmethod
     def _ask(self, history: tuple[Call, ...], calls: tuple[Call, ...]) -> Reply: ...
 
+    def _shorten_history(self) -> None:
+        """A chance to store the durable columns, where replaying them has become too dear."""
+
     def _run(self, step: Step[Any, R], number: int, arguments: tuple[Any, ...]) -> R:
         calls = (*self._postponed, (step.name, number, arguments))
         if step.combine is nothing:  # Nobody waits for it, so it can ride with the next pass.
@@ -42,6 +45,8 @@ class RemoteDataset(Dataset):
             )
         self._history += tuple(call for call in calls if call[1] in reply.writers)
         self._postponed, self.passes = (), self.passes + 1
+        if reply.writers:
+            self._shorten_history()
         self.tasks, self.remark = Counter(dict(reply.tasks)), reply.remark or self.remark
         result: R = reply.result
         return result

@@ -14,7 +14,7 @@ from gpukm.backends.selection import Job
 from gpukm.data import Block, steps
 from gpukm.spark.engine.devices import Allowance, Seat, Station
 from gpukm.spark.engine.link import Invitation, Link
-from gpukm.spark.engine.packing import PIECE_BYTES, Reader, Tally, packed
+from gpukm.spark.engine.packing import ASSIGNED, PIECE_BYTES, Reader, Tally, packed
 from gpukm.spark.engine.pieces import Piece, from_chunks, joined, note, output
 from gpukm.spark.engine.replies import EXPECTED_ERRORS, Call, Reply
 
@@ -64,7 +64,9 @@ class _Share:
         pieces = (piece.on(backend) for piece in known)
         for piece in joined(pieces, offsets, self._block_bytes):
             offset = offsets[piece.partition] + piece.start
-            yield piece, Block(backend, piece.values, piece.weights, offset)
+            block = Block(backend, piece.values, piece.weights, offset)
+            block.columns.values = dict(piece.columns)
+            yield piece, block
 
     def loaded(self) -> list[tuple[Piece, Block]]:
         """All blocks at once, if they fit."""
@@ -93,8 +95,8 @@ class _Share:
 
 
 def _run(piece: Piece, block: Block, calls: tuple[Call, ...]) -> Reply:
-    if piece.labels is not None:
-        adopt_labels(block, centres_in(calls[-1]), piece.labels)  # type: ignore[arg-type]
+    if ASSIGNED in block.columns.values and (centres := centres_in(calls[-1])):
+        adopt_labels(block, centres, block.columns[ASSIGNED])
     result, writers = None, []
     for name, number, arguments in calls:
         result = steps.named(name).apply(block, number, arguments)
@@ -103,8 +105,8 @@ def _run(piece: Piece, block: Block, calls: tuple[Call, ...]) -> Reply:
 
 
 def centres_in(call: Call) -> Centres | None:
-    """The centres that a call assigns rows to, if it does."""
-    return next((argument for argument in call[2] if isinstance(argument, Centres)), None)
+    """The centres of which a call asks each row's nearest, if it does."""
+    return next((argument for argument in call[2] if type(argument) is Centres), None)
 
 
 def pack(reader: Reader, chunk_bytes: int, _: Seat, batches: Batches) -> Batches:
@@ -116,26 +118,34 @@ def pack(reader: Reader, chunk_bytes: int, _: Seat, batches: Batches) -> Batches
 def repack(
     briefing: Briefing,
     orders: bytes,
-    column: str,
+    column: str | None,
     value: int | None,
     chunk_bytes: int,
     seat: Seat,
     batches: Batches,
 ) -> Batches:
-    """Pack one partition's rows at which `column` is `value`, or with no value, the column."""
+    """Pack one partition again, once `orders` have written its durable columns.
+
+    The new rows are those at which `column` is `value`; or with no value, the column; or with no
+    column, the same rows along with all their columns.
+    """
     share, tally = _Share(briefing, seat, batches, resident=False), Tally()
 
     def pieces() -> Iterator[Piece]:
         calls = share.calls(orders)
         for piece, block in share.blocks():
             _run(piece, block, calls)
-            values, weights = block.columns[column], block.weights
-            if value is not None:
-                kept = block.backend.xp.flatnonzero(values == value)
-                values, weights = block.values[kept], None if weights is None else weights[kept]
+            values, weights, columns = block.values, block.weights, ()
+            if column is None:
+                columns = tuple(block.columns.values.items())  # type: ignore[assignment]
+            elif value is None:
+                values = block.columns[column]
+            else:
+                kept = block.backend.xp.flatnonzero(block.columns[column] == value)
+                values, weights = values[kept], None if weights is None else weights[kept]
             if len(values):
                 tally.partition, tally.first = piece.partition, (0, values.shape[1])
-                arrays = records.decode(records.encode((values, weights)))  # Now on the host.
+                arrays = records.decode(records.encode((values, weights, columns)))  # To the host.
                 yield tally.count(Piece.of(piece.partition, tally.kept, *arrays))
 
     with share.active():

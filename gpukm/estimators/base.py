@@ -1,4 +1,4 @@
-"""GeneralizedKMeans, as a scikit-learn estimator."""
+"""What every scikit-learn estimator here does: open X as a Dataset, and hand it to its engine."""
 
 import copy
 import os
@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import cleandoc
-from typing import Any, Self
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import (
@@ -18,81 +19,101 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from gpukm.arrays import Array
-from gpukm.data import LocalDataset
-from gpukm.data.inputs import Placement, beside, open_dataset
-from gpukm.estimators.validation import check_column_order, checked_matrix, note_columns
+from gpukm.data import Dataset
+from gpukm.data.inputs import Input
+from gpukm.data.placing import Placement, open_dataset
+from gpukm.estimators import validation
 from gpukm.models.kmeans import KMeansModel
-from gpukm.models.kmeans_parameters import KMeansParameters, from_json, to_json
+from gpukm.models.kmeans_parameters import from_json, to_json
 from gpukm.models.parameters import Expected, checked, documented, whole_number
 from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel, write_model
 
+_ATTRIBUTES = """\
+Attributes
+----------
+cluster_centers_ : array of shape (n_clusters_, n_features_in_)
+    In the space of the transformed rows; float32 for float32 and 16-bit float input.
+labels_ : int32 array
+    The cluster of each training row. It is not saved.
+cost_ : float
+    The weighted sum of each row's divergence from its centre.
+inertia_ : float
+    As scikit-learn's under squared Euclidean, where it is twice `cost_`; otherwise `cost_`.
+n_iter_, n_clusters_ : int
+    The iterations of the best run, and the clusters that are left.
+summary_ : Summary
+    The course of the fit, and the metrics of its clusters."""
 
-class GeneralizedKMeans(
-    KMeansParameters,
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
-    ClusterMixin,
-    BaseEstimator,
-):
-    """k-means under a Bregman divergence, L1 or the cosine, on a GPU or the CPU.
 
-    Each label is the argmin of the float64 divergence, and one seed gives one result. Sparse input
-    stays sparse. Arrays come back where the input was: NumPy for host input, and CuPy for device
-    input.
+class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """A subclass inherits its parameters from a dataclass, and names its class in `models`."""
 
-    {parameters}
+    _engine: ClassVar[type[KMeansModel]]
+    _model: Any
 
-    Attributes
-    ----------
-    cluster_centers_ : array of shape (n_clusters_, n_features_in_)
-        In the space of the transformed rows; float32 for float32 and float16 input.
-    labels_ : int32 array
-        What `predict` gives for the training rows. It is not saved.
-    cost_ : float
-        The weighted sum of each row's divergence from its centre.
-    inertia_ : float
-        As scikit-learn's under squared Euclidean, where it is twice `cost_`; otherwise `cost_`.
-    n_iter_, n_clusters_ : int
-        The iterations of the best run, and the clusters that are left.
-    summary_ : Summary
-        The course of the fit, and the metrics of its clusters.
-    """
+    def __init_subclass__(cls, engine: type[KMeansModel] | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if engine is not None:
+            cls._engine = engine
+            if cls.__doc__:  # Python's -OO strips docstrings.
+                sections = cleandoc(cls.__doc__), documented(engine.parameters), _ATTRIBUTES
+                cls.__doc__ = "\n\n".join(sections)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of X. `y` is there for pipelines, and is not used."""
+        return self._fit(X, sample_weight, self._engine.fit)
+
+    def _fit(
+        self, X: Any, weights: Any, fit: Callable[[Dataset, SimpleNamespace], KMeansModel]
+    ) -> Self:
         settings = checked(self)
-        matrix = checked_matrix(self, X, fitting=True)
-        check_column_order(getattr(X, "columns", None), self.init, "init")
+        rows = self._read(X, settings, fitting=True)
+        given = getattr(getattr(self, "init", None), "columns", [])
+        if rows.names and set(given) == set(rows.names):
+            validation.check_names(rows.names, list(given), "init")
+        k = min(self._engine.clusters_for(settings), len(rows.matrix))
+        linear = not self._engine.geometry_for(settings).manhattan
         placement = Placement(settings.device, settings.memory_limit)
-        passes = KMeansModel.passes_for(settings)
-        k, linear = min(settings.n_clusters, len(matrix)), settings.divergence[0] != "l1"
-        with open_dataset(matrix, sample_weight, placement, k, passes, linear) as dataset:
-            model = KMeansModel.fit(dataset, settings)
-            model.centres = beside(matrix, model.centres)
-            labels = beside(matrix, dataset.column("labels"))
+        work = k, self._engine.passes_for(settings), linear
+        with (
+            open_dataset(rows, weights, placement, *work) as dataset,
+            validation.naming_columns(rows),
+        ):
+            model = fit(dataset, settings)
+            model.centres = rows.beside(model.centres)
+            labels = rows.beside(dataset.column("labels"))
         # Only now, so that a fit that fails leaves the earlier one whole.
-        note_columns(self, X, matrix, reset=True)
+        validation.note_columns(self, rows)
         self._model, self.labels_ = model, labels
         self._fitted_with = {name: getattr(self, name) for name in vars(settings)}
         for of_convergence, message in model.warnings(settings):
             category = ConvergenceWarning if of_convergence else RuntimeWarning
-            warnings.warn(message, category, stacklevel=2)
+            warnings.warn(message, category, stacklevel=3)
         return self
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Cluster the rows of X, and return their labels."""
-        return self.fit(X, sample_weight=sample_weight).labels_
+    def _read(self, X: Any, settings: SimpleNamespace, *, fitting: bool) -> Input:
+        rows = validation.checked_input(self, X, settings.memory_limit)
+        if not fitting:
+            validation.check_columns(self, rows)
+        return rows
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None, **more: Any) -> Array:
+        """Cluster the rows of X, and return their labels."""
+        return self.fit(X, sample_weight=sample_weight, **more).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, **more: Any) -> Array:
         """Cluster the rows of X, and return `transform(X)`."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
+        return self.fit(X, sample_weight=sample_weight, **more).transform(X)
 
     def predict(self, X: Any) -> Array:
-        """The nearest centre of each row; on a tie, the first."""
+        """The cluster of each row."""
+        return self._annotated(X, "labels")
+
+    def _annotated(self, X: Any, column: str) -> Array:
         with self._opened(X) as (dataset, result):
-            self._model.predict(dataset)
-            return result("labels")
+            self._model.annotate(dataset, (column,))
+            return result(column)
 
     def nearest(self, X: Any, m: int = 1) -> tuple[Array, Array]:
         """The `m` nearest centres of each row, in order, and its divergences from them.
@@ -123,8 +144,7 @@ class GeneralizedKMeans(
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a folder, atomically. `gpukm.load` opens it."""
-        model, parameters = self._fitted, to_json(KMeansParameters(**self._fitted_with))
-        saved = model.to_saved(GeneralizedKMeans.__name__, parameters)
+        saved = self._fitted.to_saved(to_json(self._engine.parameters(**self._fitted_with)))
         if hasattr(self, "feature_names_in_"):
             saved.state["feature_names"] = self.feature_names_in_.tolist()
         write_model(path, saved, overwrite=overwrite)
@@ -132,10 +152,9 @@ class GeneralizedKMeans(
     @classmethod
     def _from_saved(cls, saved: SavedModel) -> Self:
         # The machine that opens a model need not have the device or the memory that fitted it.
-        estimator = cls(**from_json(saved.params))
-        estimator.device, estimator.memory_limit = "auto", None
+        estimator = cls(**from_json(saved.params) | {"device": "auto", "memory_limit": None})
         estimator._model, estimator._fitted_with = (
-            KMeansModel.from_saved(saved),
+            cls._engine.from_saved(saved),
             estimator.get_params(),
         )
         estimator.n_features_in_ = saved.centers.shape[1]
@@ -153,7 +172,7 @@ class GeneralizedKMeans(
 
     @property
     def cost_(self) -> float:
-        return self._fitted.summary.wcss
+        return float(self._fitted.summary.wcss)
 
     @property
     def inertia_(self) -> float:
@@ -161,11 +180,11 @@ class GeneralizedKMeans(
 
     @property
     def n_iter_(self) -> int:
-        return self._fitted.summary.iterations
+        return int(self._fitted.summary.iterations)
 
     @property
     def summary_(self) -> Summary:
-        summary = self._fitted.summary
+        summary: Summary = self._fitted.summary
         # Bound to a copy, so that the summary of this fit is not changed by the next.
         twin = copy.copy(self)
         twin.labels_ = None
@@ -173,21 +192,25 @@ class GeneralizedKMeans(
 
     def _silhouette(self, X: Any, size: Callable[[int], int], seed: int) -> float:
         with self._opened(X) as (dataset, _):
-            return self._model.silhouette(dataset, min(size(dataset.size), dataset.size), seed)
+            count = min(size(dataset.size), dataset.size)
+            return float(self._model.silhouette(dataset, count, seed))
 
     @contextmanager
     def _opened(
         self, X: Any, weights: Any = None
-    ) -> Iterator[tuple[LocalDataset, Callable[[str], Array]]]:
+    ) -> Iterator[tuple[Dataset, Callable[[str], Array]]]:
         """New rows as a Dataset, and a function that brings one of its columns to the user."""
         k, settings = self.n_clusters_, checked(self, "device", "memory_limit")
-        matrix = checked_matrix(self, X, fitting=False)
+        rows = self._read(X, settings, fitting=False)
         placement, linear = Placement(**vars(settings)), not self._model.geometry.manhattan
-        with open_dataset(matrix, weights, placement, k, 1, linear) as dataset:
-            yield dataset, lambda name: beside(matrix, dataset.column(name))
+        with (
+            open_dataset(rows, weights, placement, k, 1, linear) as dataset,
+            validation.naming_columns(rows),
+        ):
+            yield dataset, lambda name: rows.beside(dataset.column(name))
 
     @property
-    def _fitted(self) -> KMeansModel:
+    def _fitted(self) -> Any:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._model
@@ -207,9 +230,3 @@ class GeneralizedKMeans(
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-if GeneralizedKMeans.__doc__:  # Python's -OO strips docstrings.
-    GeneralizedKMeans.__doc__ = cleandoc(GeneralizedKMeans.__doc__).format(
-        parameters=documented(KMeansParameters)
-    )

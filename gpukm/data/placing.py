@@ -1,0 +1,60 @@
+"""Choosing the Dataset for an input: all in memory, streamed, or spread over several GPUs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpukm.arrays import Array, to_host
+from gpukm.backends import selection
+from gpukm.backends.selection import Job, Site
+from gpukm.data.block import Block
+from gpukm.data.dataset import LocalDataset, OwnDataset
+from gpukm.data.inputs import Input, as_weights
+from gpukm.data.mapped import is_mapped
+from gpukm.data.spread import SpreadDataset
+from gpukm.data.streamed import StreamedDataset
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The parameters that say where a job may run. The limit is for each device."""
+
+    device: str | Sequence[int] = "auto"
+    memory_limit: int | None = None
+
+
+@contextmanager
+def open_dataset(
+    X: Input, weights: Any, placement: Placement, clusters: int, passes: int, linear: bool
+) -> Iterator[OwnDataset]:
+    """X as a Dataset, on the device that suits `passes` passes over `clusters` centres.
+
+    Inside the context that device is current, and NumPy is silent about the divisions by zero
+    that empty clusters and massless rows cause by design.
+    """
+    job, limit = Job.on(X.matrix, clusters, passes, linear), placement.memory_limit
+    job = replace(job, mapped=True) if is_mapped(X.matrix) else job
+    weights = as_weights(weights, job.rows)
+    with ExitStack() as stack:
+        if isinstance(placement.device, str):
+            dataset = selection.settle(
+                placement.device, job, limit, lambda site: _on_one(site, job, X, weights)
+            )
+        else:
+            sites = [selection.gpu_site(index, limit) for index in placement.device]
+            dataset = stack.enter_context(closing(SpreadDataset(sites, job, X, weights)))
+        with dataset.backend.activate(), np.errstate(all="ignore"):
+            yield dataset
+
+
+def _on_one(site: Site, job: Job, X: Input, weights: Array | None) -> OwnDataset:
+    if weights is not None and selection.card_of(weights) not in (None, site.card):
+        weights = to_host(weights)
+    # A GPU can run out of memory at any time, and then has to stream.
+    if site.card is not None or not site.fits(site.needs(job)):
+        return StreamedDataset(site, job, X, weights)
+    backend = site.backend(site.spare(site.needs(job)))
+    return LocalDataset([Block(backend, backend.put(X.matrix), weights)], X.dtype)
