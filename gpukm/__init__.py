@@ -11,15 +11,40 @@ if TYPE_CHECKING:
     from gpukm.data.files import Parquet
     from gpukm.divergences import Divergence
     from gpukm.errors import DeviceError, ModelFormatError
-    from gpukm.estimators import GeneralizedKMeans, load
+    from gpukm.estimators import (
+        ISODATA,
+        BalancedKMeans,
+        BisectingKMeans,
+        ConstrainedKMeans,
+        CoresetKMeans,
+        GeneralizedKMeans,
+        MiniBatchKMeans,
+        MultiViewKMeans,
+        RobustKMeans,
+        SoftKMeans,
+        StreamingKMeans,
+        XMeans,
+        load,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
+    "ISODATA",
+    "BalancedKMeans",
+    "BisectingKMeans",
+    "ConstrainedKMeans",
+    "CoresetKMeans",
     "DeviceError",
     "Divergence",
     "GeneralizedKMeans",
+    "MiniBatchKMeans",
     "ModelFormatError",
+    "MultiViewKMeans",
     "Parquet",
+    "RobustKMeans",
+    "SoftKMeans",
+    "StreamingKMeans",
+    "XMeans",
     "divergences",
     "load",
 ]

@@ -5,6 +5,7 @@ from operator import add
 
 from gpukm.arrays import Array
 from gpukm.backends.fixed_point import FixedPoint
+from gpukm.backends.rows import Rows
 from gpukm.data import Block, step
 from gpukm.data.steps import nothing
 from gpukm.divergences.geometry import Geometry
@@ -13,11 +14,17 @@ from gpukm.records import record
 
 @record
 class Centres:
-    """Stored centres. Steps that get the same `number` may reuse the labels found for it."""
+    """Stored centres, which give each row to its nearest. Subclasses have other rules.
+
+    Steps that get the same `number` may reuse the labels found for it.
+    """
 
     geometry: Geometry
     values: Array
     number: int
+
+    whole_rows = True
+    """Whether each row counts in the totals of one cluster only."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -25,6 +32,48 @@ class Centres:
     @property
     def points(self) -> Array:
         return self.geometry.points(self.values)
+
+    def assign(self, block: Block, halt: Array | None = None) -> Array:
+        """The centre of each row. It must not depend on which rows share a block."""
+        if len(self) == 1:
+            return block.backend.xp.zeros(len(block), dtype="int32")
+        return block.backend.assign(block.rows(self.geometry), self.points, halt)
+
+    def rows(self, block: Block) -> Rows:
+        """The block's rows, with the weights by which they count in their clusters."""
+        return block.rows(self.geometry)
+
+    def weights_in_cost(self, block: Block) -> Array | None:
+        """Unlike those of `rows`, these count a row that has no direction."""
+        return block.weights
+
+    def reported(self, block: Block) -> Array:
+        """The labels that a user sees."""
+        return labels_of(block, self)
+
+    def totals(self, block: Block, number_format: FixedPoint, halt: Array | None) -> Array:
+        geometry, k = self.geometry, len(self)
+        if halt is None or (known := _membership(block, geometry, number_format, k).labels) is None:
+            labels = labels_of(block, self)
+        else:
+            block.rows(geometry).cache.drop("labels")
+            labels = block.backend.xp.where(halt, known, self.assign(block, halt))
+        return totals_under(block, geometry, number_format, labels, k)
+
+
+@record
+class Overridden(Centres):
+    """The labels of `usual`, but for the rows whose `identities`, in rising order, are listed."""
+
+    usual: Centres
+    identities: Array
+    labels: Array
+
+    def assign(self, block: Block, halt: Array | None = None) -> Array:
+        labels = self.usual.assign(block).copy()
+        rows, places = block.find(self.identities)
+        labels[rows] = self.labels[places]
+        return labels
 
 
 @dataclass
@@ -38,7 +87,7 @@ class _Membership:
 def labels_of(block: Block, centres: Centres) -> Array:
     """The label of each of the block's rows."""
     rows = block.rows(centres.geometry)
-    return rows.cache.get("labels", centres.number, lambda: _assign(block, centres))
+    return rows.cache.get("labels", centres.number, lambda: centres.assign(block))
 
 
 def adopt_labels(block: Block, centres: Centres, labels: Array) -> None:
@@ -46,10 +95,14 @@ def adopt_labels(block: Block, centres: Centres, labels: Array) -> None:
     block.rows(centres.geometry).cache.get("labels", centres.number, lambda: labels)
 
 
-def _assign(block: Block, centres: Centres, halt: Array | None = None) -> Array:
-    if len(centres) == 1:
-        return block.backend.xp.zeros(len(block), dtype="int32")
-    return block.backend.assign(block.rows(centres.geometry), centres.points, halt)
+def costs_of(block: Block, centres: Centres) -> Array:
+    """The cost of each of the block's rows under its centre."""
+    rows = block.rows(centres.geometry)
+
+    def build() -> Array:
+        return block.backend.paired(rows, centres.points, labels_of(block, centres))
+
+    return rows.cache.get("costs", centres.number, build)
 
 
 @step(add)
@@ -57,13 +110,7 @@ def cluster_totals(
     block: Block, centres: Centres, number_format: FixedPoint, halt: Array | None
 ) -> Array:
     """Each cluster's fixed-point totals. Under a `halt` flag that is set, they may be stale."""
-    geometry, k = centres.geometry, len(centres)
-    if halt is None or (known := _membership(block, geometry, number_format, k).labels) is None:
-        labels = labels_of(block, centres)
-    else:
-        block.rows(geometry).cache.drop("labels")
-        labels = block.backend.xp.where(halt, known, _assign(block, centres, halt))
-    return totals_under(block, geometry, number_format, labels, k)
+    return centres.totals(block, number_format, halt)
 
 
 def totals_under(
@@ -85,7 +132,12 @@ def _membership(block: Block, geometry: Geometry, number_format: FixedPoint, k: 
 
 @step(nothing)
 def write_labels(block: Block, centres: Centres) -> None:
-    block.columns["labels"] = labels_of(block, centres)
+    block.columns["labels"] = centres.reported(block)
+
+
+@step(nothing)
+def write_costs(block: Block, centres: Centres) -> None:
+    block.columns["costs"] = costs_of(block, centres)
 
 
 @step(nothing)
@@ -93,8 +145,7 @@ def write_nearest(block: Block, centres: Centres, m: int) -> None:
     """Each row's `m` nearest centres in order, and its costs under them."""
     backend, rows = block.backend, block.rows(centres.geometry)
     if m == 1:
-        labels = labels_of(block, centres)
-        found = labels[:, None], backend.paired(rows, centres.points, labels)[:, None]
+        found = labels_of(block, centres)[:, None], costs_of(block, centres)[:, None]
     else:
         found = backend.nearest(rows, centres.points, m)
     block.columns["labels"], block.columns["costs"] = found

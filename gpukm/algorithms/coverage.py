@@ -21,6 +21,8 @@ class Seeds:
     number: int
     winner: int | None = None
     """Which of the trials that were last screened became the last seed."""
+    cap: float | None = None
+    """No row counts as costing more. It may only fall from one step to the next."""
 
 
 @dataclass
@@ -57,6 +59,8 @@ def coverage(block: Block, seeds: Seeds) -> Coverage:
             _take_nearer(known, span, costs[span], 0 if labels is None else labels[span])
     if len(new):
         known.count, known.reached = len(seeds.points), None
+    if seeds.cap is not None:
+        xp.minimum(known.costs, seeds.cap, out=known.costs)
     return known
 
 

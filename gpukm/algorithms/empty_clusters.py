@@ -1,5 +1,6 @@
 """Giving empty clusters a row each."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -40,10 +41,10 @@ def reseed(problem: Problem, centres: Centres, update: Update, key: int | None) 
     if not movers:
         return update
     moved, into = xp.asarray(movers), xp.asarray(targets)
-    if geometry.manhattan:  # Medians are not made from totals.
+    if geometry.manhattan or not centres.whole_rows:  # The row cannot be taken out of totals.
         reseeded = update.centres.copy()
         reseeded[into] = alone[moved]
-        return Update(update.totals, update.weights, update.means, reseeded)
+        return replace(update, centres=reseeded)
     lifted = Rows(geometry.lift(pick.points[moved]), pick.weights[moved])
     moves = into.astype("int32"), donors[moved].astype("int32")
     totals = problem.dataset.backend.accumulate(
@@ -55,7 +56,7 @@ def reseed(problem: Problem, centres: Centres, update: Update, key: int | None) 
 @step(Pick.merge)
 def pick_outsiders(block: Block, centres: Centres, count: int, key: int | None) -> Pick:
     """Rows that have weight and are not on their centre, noted with their labels."""
-    backend, rows, labels = block.backend, block.rows(centres.geometry), labels_of(block, centres)
+    backend, rows, labels = block.backend, centres.rows(block), labels_of(block, centres)
     xp, costs = backend.xp, backend.paired(rows, centres.points, labels)
     if key is not None:
         return race(block, rows, xp.sign(costs, out=costs), key, count, labels)

@@ -11,8 +11,10 @@ from gpukm.algorithms.history import Course
 from gpukm.algorithms.lloyd import LloydRules, lloyd
 from gpukm.algorithms.problem import Problem, Update
 from gpukm.algorithms.progress import Progress
+from gpukm.algorithms.rule import Rule
 from gpukm.algorithms.scoring import ClusterCosts, cluster_costs, cluster_sizes
-from gpukm.algorithms.seeding import Seeding, seed
+from gpukm.algorithms.seeding import Seeding
+from gpukm.algorithms.seeding import seed as seed_centres
 from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.data import Dataset
@@ -31,6 +33,20 @@ class Start:
     restarts: int
     seed: int
     centres: Array | None = None
+    seeder: Callable[..., Seeding] = seed_centres
+
+    def first(self, problem: Problem, number: int, passes: int, progress: Progress) -> Seeding:
+        """The first centres of the run `number`."""
+        key = derive(self.seed, number)
+        if self.centres is not None:
+            return Seeding(self.centres, self.method, self.rounds)
+        if self.method == PARTITION:
+            with progress.stage("refining", passes, number) as advance:
+                return Seeding(
+                    hartigan(problem, self.k, key, passes, advance), "auto", self.rounds, True
+                )
+        with progress.stage("seeding", self.k, number) as advance:
+            return self.seeder(problem, self.k, self.method, self.rounds, key, advance)
 
 
 @dataclass
@@ -43,41 +59,66 @@ class Clustering:
     centres: Centres
     update: Update
     costs: ClusterCosts
+    rule: Rule
+
+    @property
+    def objective(self) -> float:
+        return float(self.course.costs[-1]) if self.rule.has_own_cost else self.costs.total
 
 
-def kmeans(problem: Problem, start: Start, rules: LloydRules, progress: Progress) -> Clustering:
+def kmeans(
+    problem: Problem,
+    start: Start,
+    rules: LloydRules,
+    progress: Progress,
+    new_rule: Callable[[], Rule] = Rule,
+) -> Clustering:
     """The clustering of least cost; the earliest, if several tie."""
 
     def attempt(number: int) -> Clustering:
-        key, first = derive(start.seed, number), Seeding(start.centres, start.method, start.rounds)
-        if start.method == PARTITION:
-            with progress.stage("refining", rules.max_iter, number) as advance:
-                centres = hartigan(problem, start.k, key, rules.max_iter, advance)
-                first = Seeding(centres, "auto", start.rounds)
-        elif start.centres is None:
-            with progress.stage("seeding", start.k, number) as advance:
-                first = seed(problem, start.k, start.method, start.rounds, key, advance)
+        first = start.first(problem, number, rules.max_iter, progress)
+        key = derive(derive(start.seed, number), "reseed")
         with progress.stage("iterating", rules.max_iter, number) as advance:
-            return _improve(problem, first, rules, derive(key, "reseed"), advance)
+            return improve(problem, first, rules, key, advance, new_rule)
 
-    return min(map(attempt, range(start.restarts)), key=lambda found: found.costs.total)
+    return min(map(attempt, range(start.restarts)), key=lambda found: found.objective)
 
 
-def _improve(
-    problem: Problem, first: Seeding, rules: LloydRules, key: int, advance: Callable[[], object]
+def improve(
+    problem: Problem,
+    first: Seeding,
+    rules: LloydRules,
+    key: int,
+    advance: Callable[[], object] = lambda: None,
+    new_rule: Callable[[], Rule] = Rule,
 ) -> Clustering:
-    run = lloyd(problem, first.centres, rules, key, advance)
-    centres = problem.named(run.centres)
+    """One run of Lloyd's algorithm, and its last pass."""
+    rule = new_rule()
+    run = lloyd(problem, first.centres, rules, key, advance, rule)
+    centres = rule.final(problem, run.centres)
     update = problem.assess(centres)
     if rules.empty_cluster == "drop" and not update.weights.all():
-        centres = problem.named(centres.values[update.weights > 0])
+        centres = rule.final(problem, centres.values[update.weights > 0])
         update = problem.assess(centres)
-    anchors = update.means if problem.geometry.euclidean else centres.values
-    costs = cluster_costs(problem.dataset, centres, problem.weights, anchors)
+    costs = _last_costs(problem, centres, update)
     course = run.history.finish(centres.values, update, costs.total)
     if course is None:  # The same run again, for the sake of its history.
-        return _improve(problem, first, replace(rules, measure_costs=True), key, lambda: None)
-    return Clustering(first, run.stop_reason, course, centres, update, costs)
+        return improve(problem, first, replace(rules, measure_costs=True), key, new_rule=new_rule)
+    return Clustering(first, run.stop_reason, course, centres, update, costs, rule)
+
+
+def conclude(
+    problem: Problem, first: Seeding, stop_reason: str, course: Course, centres: Centres
+) -> Clustering:
+    """The last pass over centres that another algorithm has found."""
+    update = problem.assess(centres)
+    costs = _last_costs(problem, centres, update)
+    return Clustering(first, stop_reason, course, centres, update, costs, Rule())
+
+
+def _last_costs(problem: Problem, centres: Centres, update: Update) -> ClusterCosts:
+    anchors = update.means if problem.geometry.euclidean else centres.values
+    return cluster_costs(problem.dataset, centres, problem.weights, anchors)
 
 
 def label_rows(dataset: Dataset, centres: Centres) -> np.ndarray:

@@ -9,6 +9,7 @@ import heapq
 import math
 import random
 from collections.abc import Callable
+from dataclasses import replace
 from operator import add
 
 import numpy as np
@@ -31,16 +32,25 @@ def kmeans_plus_plus(
     as_seeds: Callable[[Array], Array],
     on_seed: Callable[[], object],
     tries: int | None = None,
+    first: Array | None = None,
+    cap: Callable[[Seeds], float] | None = None,
 ) -> Array:
-    """k seeds, as points. `as_seeds` turns drawn rows into seeds."""
+    """k seeds, as points. `as_seeds` turns drawn rows into seeds.
+
+    `cap` gives the most that a row counts as costing under the seeds so far.
+    """
     dataset, geometry = problem.dataset, problem.geometry
     points = dataset.xp.empty((k, dataset.width))
     # Every place starts as the first seed. Any still so at the end are empty clusters.
-    points[:] = as_seeds(dataset.run(sample_rows, geometry, derive(key, 0), 1).points)
+    if first is None:
+        first = as_seeds(dataset.run(sample_rows, geometry, derive(key, 0), 1).points)
+    points[:] = first
     on_seed()
     number, winner, tries = dataset.fresh_number(), None, tries or 2 + int(math.log(k))
     for count in range(1, k):
         seeds, round_key = Seeds(geometry, points[:count], number, winner), derive(key, count)
+        if cap:
+            seeds = replace(seeds, cap=cap(seeds))
         pick = dataset.run(draw_by_cost, seeds, round_key, tries)
         if not len(pick):
             break

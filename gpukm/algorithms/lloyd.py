@@ -11,7 +11,7 @@ from gpukm.algorithms.assignment import Centres
 from gpukm.algorithms.empty_clusters import reseed
 from gpukm.algorithms.history import History, largest_movement
 from gpukm.algorithms.problem import Problem, Update
-from gpukm.algorithms.scoring import cluster_costs
+from gpukm.algorithms.rule import Rule
 from gpukm.arrays import Array
 from gpukm.backends.counter_rng import derive
 
@@ -22,6 +22,7 @@ class LloydRules:
     tol: float
     convergence: str = "relative"
     empty_cluster: str = "reseed_farthest"
+    """A value of the parameter, or `keep`."""
     measure_costs: bool = False
     """Whether to take each iteration's cost from the rows, even where the totals could give it."""
 
@@ -47,25 +48,23 @@ def lloyd(
     rules: LloydRules,
     key: int,
     on_iteration: Callable[[], object] = lambda: None,
+    rule: Rule | None = None,
 ) -> LloydRun:
     """Improve `centres` until they settle. `key` names the random stream for reseeding."""
-    history, settled = (
-        History(problem.geometry, problem.dataset.backend),
-        _stop_test(problem, rules),
-    )
-    measures = rules.measure_costs or rules.convergence == "cost"
+    rule, history = rule or Rule(), History(problem.geometry, problem.dataset.backend)
+    settled = _stop_test(problem, rules, rule)
+    measures = rules.measure_costs or rules.convergence == "cost" or rule.has_own_cost
     measures |= not problem.geometry.has_cost_identity
-    deepest = 1 if measures else problem.dataset.queue_depth
+    deepest = 1 if measures or not rule.queues else problem.dataset.queue_depth
     done, depth = 0, 1
     while done < rules.max_iter:
-        queue = _run_ahead(problem, centres, settled, min(depth, rules.max_iter - done))
+        queue = _run_ahead(problem, rule, centres, settled, min(depth, rules.max_iter - done))
         depth = min(2 * depth, deepest)
         for iteration, needs_host in zip(queue, _flags(problem, queue), strict=True):
             done += 1
             before, centres = iteration.centres.values, iteration.update.centres
             if measures:
-                costs = cluster_costs(problem.dataset, iteration.centres, problem.weights)
-                history.measured.append(costs.total)
+                history.measured.append(rule.cost(problem, iteration.centres))
             if needs_host:
                 before, centres = _fill_or_drop(problem, iteration, rules, derive(key, done))
             history.add(iteration.centres.values, iteration.update, before, centres)
@@ -83,13 +82,17 @@ def lloyd(
 
 
 def _run_ahead(
-    problem: Problem, centres: Array, settled: Callable[[Array, Array], Array], count: int
+    problem: Problem,
+    rule: Rule,
+    centres: Array,
+    settled: Callable[[Array, Array], Array],
+    count: int,
 ) -> list[_Iteration]:
     queue: list[_Iteration] = []
     halt, xp = None, problem.dataset.xp
     for _ in range(count):
-        named = problem.named(centres)
-        update = problem.update(named, halt)
+        named = rule.apply(problem, centres)
+        update = rule.update(problem, named, halt)
         flag = settled(centres, update.centres) | (xp.count_nonzero(update.weights) < len(centres))
         halt = flag if halt is None else halt | flag
         queue.append(_Iteration(named, update, halt))
@@ -110,7 +113,7 @@ def _fill_or_drop(
     """The centres before and after an iteration, once its empty clusters are dealt with."""
     before, update = iteration.centres.values, iteration.update
     occupied = update.weights > 0
-    if occupied.all():
+    if rules.empty_cluster == "keep" or occupied.all():
         return before, update.centres
     if rules.empty_cluster == "drop":
         return before[occupied], update.centres[occupied]
@@ -118,7 +121,7 @@ def _fill_or_drop(
     return before, reseed(problem, iteration.centres, update, key if at_random else None).centres
 
 
-def _stop_test(problem: Problem, rules: LloydRules) -> Callable[[Array, Array], Array]:
+def _stop_test(problem: Problem, rules: LloydRules, rule: Rule) -> Callable[[Array, Array], Array]:
     """A test of the centres before and after an update. Centres that stand still always pass.
 
     That is the test for unchanged labels too, since the same labels give the same centres.
@@ -128,7 +131,7 @@ def _stop_test(problem: Problem, rules: LloydRules) -> Callable[[Array, Array], 
         return lambda before, after: backend.xp.count_nonzero(before != after) == 0
     if rules.convergence == "movement":
         return lambda before, after: largest_movement(backend, before, after) < rules.tol
-    limit = rules.tol * problem.mean_cost / problem.dataset.width
+    limit = rules.tol * rule.spread(problem) / problem.dataset.width
 
     def costs(before: Array, after: Array) -> tuple[Array]:
         return (geometry.rough_cost(geometry.points(after), geometry.points(before)),)
@@ -137,4 +140,4 @@ def _stop_test(problem: Problem, rules: LloydRules) -> Callable[[Array, Array], 
 
 
 def _cost_settled(costs: list[float], tol: float) -> bool:
-    return len(costs) > 1 and abs(costs[-2] - costs[-1]) < tol * costs[-2]
+    return len(costs) > 1 and abs(costs[-2] - costs[-1]) < tol * abs(costs[-2])

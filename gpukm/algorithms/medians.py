@@ -58,8 +58,7 @@ def _widen(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array
 
 @step(_widen)
 def median_bounds(block: Block, centres: Centres, vote_factors: Array) -> tuple[Array, Array]:
-    rows = block.rows(centres.geometry)
-    return block.backend.median_bounds(rows, labels_of(block, centres), vote_factors)
+    return block.backend.median_bounds(centres.rows(block), labels_of(block, centres), vote_factors)
 
 
 def _join(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -71,5 +70,5 @@ def _join(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...
 def split_votes(
     block: Block, centres: Centres, vote_factors: Array, start: Array, pivot: Array
 ) -> tuple[Array, Array, Array]:
-    rows = block.rows(centres.geometry)
+    rows = centres.rows(block)
     return block.backend.split(rows, labels_of(block, centres), vote_factors, start, pivot)

@@ -9,6 +9,7 @@ import numpy as np
 from gpukm.algorithms import survey
 from gpukm.algorithms.assignment import Centres, cluster_totals
 from gpukm.algorithms.medians import weighted_medians
+from gpukm.algorithms.sampling import sample_rows
 from gpukm.algorithms.scoring import cluster_costs
 from gpukm.arrays import Array
 from gpukm.backends.fixed_point import Extent, FixedPoint
@@ -67,15 +68,31 @@ class Problem:
             extent = dataset.run(survey.extent_of_rows, geometry)
         return cls._measured(dataset, geometry, extent, weights, dataset.dtype)
 
+    def with_floor(self, floor: float) -> "Problem":
+        geometry = replace(self.geometry, floor=floor)
+        if not geometry.averages_gradients:
+            return replace(self, geometry=geometry)
+        extent = self.dataset.run(survey.extent_of_rows, geometry)
+        return self._measured(self.dataset, geometry, extent, self.weights, self.dtype)
+
     def of_points(self, points: Array, weights: Array) -> "Problem":
         """The same kind of problem for a few weighted points that the algorithm holds."""
-        dataset, geometry = (
-            self.dataset.local(points, weights),
-            replace(self.geometry, transform=None),
-        )
-        values = dataset.run(survey.extent_of_rows, geometry)
+        return self._local(points, weights, replace(self.geometry, transform=None))
+
+    def of_rows(self, values: Array, weights: Array) -> "Problem":
+        """The same for a few rows, as their blocks store them."""
+        return self._local(values, weights, self.geometry)
+
+    def _local(self, values: Array, weights: Array, geometry: Geometry) -> "Problem":
+        dataset = self.dataset.local(values, weights)
+        extent = dataset.run(survey.extent_of_rows, geometry)
         masses = dataset.run(survey.extent_of_weights, geometry)
-        return self._measured(dataset, geometry, values, masses, self.dtype)
+        return self._measured(dataset, geometry, extent, masses, self.dtype)
+
+    def sample(self, count: int, key: int) -> "Problem":
+        """Up to `count` rows, weighted to stand for all of them."""
+        pick = self.dataset.run(sample_rows, self.geometry, key, count + 1)
+        return self.of_rows(*pick.standing_for_all(pick.weights))
 
     @classmethod
     def _measured(
@@ -160,6 +177,12 @@ class Problem:
         best = self if self.geometry.dual else self.under_mean_rule
         costs = cluster_costs(self.dataset, best.named(best.centre_of(best.overall)), self.weights)
         return costs.total / float(costs.weights.sum())
+
+    @property
+    def mean_row_cost(self) -> float:
+        """The same, for a row of the mean weight."""
+        best = self if self.geometry.dual else self.under_mean_rule
+        return self.mean_cost * float(best.overall.weights[0]) / self.dataset.size
 
 
 def _floor(geometry: Geometry, least: float) -> float:

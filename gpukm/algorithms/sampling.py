@@ -59,14 +59,33 @@ class Pick:
     def weights(self) -> Array:
         return self.notes[:, 0]
 
-    def merge(self, other: "Pick") -> "Pick":
+    def take(self, index: Array) -> "Pick":
+        scales = None if self.scales is None else self.scales[index]
+        ranks, numbers, values = self.ranks[index], self.numbers[index], self.values[index]
+        return Pick(self.count, ranks, numbers, self.geometry, values, scales, self.notes[index])
+
+    def joined(self, other: "Pick") -> "Pick":
+        """The rows of both, in no order."""
         ranks, numbers = stack([self.ranks, other.ranks]), stack([self.numbers, other.numbers])
-        in_turn = namespace(ranks).argsort(numbers)
-        kept = in_turn[smallest(ranks[in_turn], self.count)]
         values, notes = stack([self.values, other.values]), stack([self.notes, other.notes])
-        scales = None if self.scales is None else stack([self.scales, other.scales])[kept]
-        ranks, numbers = ranks[kept], numbers[kept]
-        return Pick(self.count, ranks, numbers, self.geometry, values[kept], scales, notes[kept])
+        scales = None if self.scales is None else stack([self.scales, other.scales])
+        return Pick(self.count, ranks, numbers, self.geometry, values, scales, notes)
+
+    def merge(self, other: "Pick") -> "Pick":
+        both = self.joined(other)
+        in_turn = namespace(both.ranks).argsort(both.numbers)
+        return both.take(in_turn[smallest(both.ranks[in_turn], self.count)])
+
+    def standing_for_all(self, masses: Array) -> tuple[Array, Array]:
+        """The winners of a race at these rates, with weights that make sums over them unbiased.
+
+        The last to arrive only sets the time by which each other row had its chance (Duffield, Lund
+        and Thorup, JACM 2007).
+        """
+        if len(self) < self.count:
+            return self.values, self.weights.copy()
+        chances = -namespace(masses).expm1(-masses[:-1] * self.ranks[-1])
+        return self.values[:-1], self.weights[:-1] / chances
 
 
 def race(
@@ -81,3 +100,13 @@ def race(
 def sample_rows(block: Block, geometry: Geometry, key: int, count: int) -> Pick:
     """Distinct rows, drawn in proportion to their weights."""
     return race(block, block.rows(geometry), None, key, count)
+
+
+@step(Pick.merge)
+def rows_at(block: Block, geometry: Geometry, numbers: Array) -> Pick:
+    """The rows of these numbers, in the same order. A number may come several times."""
+    index = numbers - block.offset
+    places = block.backend.xp.flatnonzero((index >= 0) & (index < len(block)))
+    return Pick.of(
+        block, block.rows(geometry), len(numbers), index[places], places.astype("float64")
+    )

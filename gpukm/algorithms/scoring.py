@@ -6,7 +6,7 @@ from operator import add
 
 import numpy as np
 
-from gpukm.algorithms.assignment import Centres, labels_of
+from gpukm.algorithms.assignment import Centres, costs_of, labels_of
 from gpukm.arrays import Array, to_host
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.rows import Rows
@@ -53,13 +53,13 @@ def _row_costs(block: Block, centres: Centres, anchors: Array | None) -> Rows:
         labels, xp = labels_of(block, centres), backend.xp
         table = xp.empty((1 if anchors is None else 2, len(block)))
         geometry = centres.geometry
-        costs = backend.paired(rows, centres.points, labels, None, table[0])
+        table[0] = costs = costs_of(block, centres)
         if anchors is not None:
             if anchors is not centres.values:
                 costs = backend.paired(rows, geometry.points(anchors), labels, None, table[1])
             for span in backend.spans(len(rows), 1):
                 table[1, span] = geometry.distance(costs[span])
-        return Rows(table.T, block.weights)
+        return Rows(table.T, centres.weights_in_cost(block))
 
     return rows.cache.get("row table", (centres.number, anchors is None), build)
 
@@ -81,5 +81,4 @@ def sum_costs(
 
 @step(add)
 def cluster_sizes(block: Block, centres: Centres) -> Array:
-    labels, xp = labels_of(block, centres), block.backend.xp
-    return xp.bincount(labels, minlength=len(centres))
+    return block.backend.xp.bincount(centres.reported(block) + 1, minlength=len(centres) + 1)[1:]

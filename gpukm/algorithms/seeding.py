@@ -20,13 +20,14 @@ class Seeding(NamedTuple):
     centres: Array
     method: str
     rounds: int
+    refined: bool = False
 
 
 def seed(
     problem: Problem, k: int, method: str, rounds: int, key: int, on_seed: Callable[[], object]
 ) -> Seeding:
     """k centres, by `random`, `k-means++`, `k-means||` or `auto`."""
-    dataset, as_seeds = problem.dataset, partial(_off_the_boundary, problem)
+    dataset, as_seeds = problem.dataset, partial(off_the_boundary, problem)
     automatic = method == "auto"
     if automatic:  # k-means|| reads the rows a few times in all, and k-means++ once for each seed.
         method = "k-means||" if k >= 8 and problem.weighted_rows >= 100 * k else "k-means++"
@@ -41,17 +42,15 @@ def seed(
     return Seeding(problem.stored(points), method, max(rounds, 1))
 
 
-def _off_the_boundary(problem: Problem, points: Array) -> Array:
-    """Blend each point that touches an end of a logarithmic domain with the mean of the data.
+def off_the_boundary(problem: Problem, points: Array, means: Array | None = None) -> Array:
+    """Blend each point that touches an end of a logarithmic domain with its mean, or the data's.
 
     A centre with a zero repels every row that has none there. Other points are left alone, as a
     blend would lift the seeds of quiet rows by orders of magnitude.
     """
-    divergence = problem.geometry.divergence
-    if not divergence.logarithmic:
+    if not problem.geometry.divergence.logarithmic:
         return points
-    touches = (points == divergence.domain.low) | (points == divergence.domain.high)
-    if not touches.any():
+    if not (touches := problem.geometry.on_boundary(points)).any():
         return points
-    blended = points + _MEAN_SHARE * (problem.under_mean_rule.overall.means - points)
-    return problem.dataset.xp.where(touches.any(axis=1)[:, None], blended, points)
+    means = problem.under_mean_rule.overall.means if means is None else means
+    return problem.dataset.xp.where(touches, points + _MEAN_SHARE * (means - points), points)

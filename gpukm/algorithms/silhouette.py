@@ -54,4 +54,4 @@ def _sums_of_distances(backend: Backend, rows: Rows, ends: np.ndarray) -> Iterat
 
 @step(Pick.merge)
 def sample_labelled(block: Block, centres: Centres, key: int, count: int) -> Pick:
-    return race(block, block.rows(centres.geometry), None, key, count, labels_of(block, centres))
+    return race(block, centres.rows(block), None, key, count, labels_of(block, centres))

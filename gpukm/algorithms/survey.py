@@ -10,7 +10,7 @@ from gpukm.backends.fixed_point import UNIT_WEIGHTS, Extent
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, Dataset, step
 from gpukm.divergences.domain import Domain
-from gpukm.divergences.geometry import EUCLIDEAN, TRANSFORM_DOMAINS, Geometry
+from gpukm.divergences.geometry import EUCLIDEAN, Geometry
 
 WEIGHTS = Domain(0.0, 1e50, remedy="Give 0 to a row that should not count, and rescale huge ones.")
 
@@ -54,7 +54,7 @@ def acceptable_rows(block: Block, geometry: Geometry) -> Array:
     """For each row, whether it would pass `check_rows` and `check_weights`."""
     backend = block.backend
     good = backend.xp.ones(len(block), dtype="bool")
-    for view, domain, _ in _requirements(geometry):
+    for view, domain, _ in geometry.requirements():
         rows = block.rows(view)
         if not _within(backend.survey(rows), domain):
             good &= backend.inside(rows, domain)
@@ -66,24 +66,14 @@ def check_rows(dataset: Dataset, geometry: Geometry) -> Extent:
 
     Returns the extent of the points, unless they are unit rows, which need no second look.
     """
-    for view, domain, owner in _requirements(geometry):
-        extent = dataset.run(extent_of_rows, view)
+    seen = None
+    for view, domain, owner in geometry.requirements():
+        if view.key != seen:
+            extent, seen = dataset.run(extent_of_rows, view), view.key
         if not _within(extent, domain):
             row, column, value = _found(dataset.run(first_outside, view, domain))
             raise domain.refusal(f"X at row {row}, column {column}", value, owner)
     return extent
-
-
-def _requirements(geometry: Geometry) -> list[tuple[Geometry, Domain, str]]:
-    """Views of the rows, the domain that each must lie in, and who says so."""
-    owner, domain = f"divergence {geometry.name!r}", geometry.divergence.domain
-    if geometry.transform is None:
-        return [(EUCLIDEAN, domain, owner)]
-    transform = f"input_transform={geometry.transform!r}"
-    return [
-        (EUCLIDEAN, TRANSFORM_DOMAINS[geometry.transform], transform),
-        (geometry.plain_mean(), domain, f"after {transform}, {owner}"),
-    ]
 
 
 def check_weights(dataset: Dataset) -> Extent:
@@ -99,7 +89,7 @@ def check_weights(dataset: Dataset) -> Extent:
 
 
 def _within(extent: Extent, domain: Domain) -> bool:
-    return bool(domain.contains(np.array([extent.low.min(), extent.high.max()])).all())
+    return bool(domain.contains(np.array([extent.low, extent.high])).all())
 
 
 def _found(offence: Offence) -> tuple[int, int, float]:

@@ -84,6 +84,14 @@ class FixedPoint:
         rest = xp.concatenate([values, xp.ones((len(values), 1))], axis=1)
         if weights is not None:
             rest *= weights[:, None]
+        return self._cut(rest)
+
+    def of_sums(self, sums: Array, weights: Array) -> Array:
+        """The totals of clusters with these weighted sums and these weights."""
+        return self._cut(namespace(sums).concatenate([sums, weights[:, None]], axis=1))
+
+    def _cut(self, rest: Array) -> Array:
+        xp = namespace(rest)
         rest *= self.factors
         digits = xp.empty((len(rest), self.limbs, rest.shape[1]), dtype="int64")
         for limb in range(self.limbs):

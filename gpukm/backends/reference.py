@@ -27,11 +27,12 @@ from gpukm.divergences.geometry import EUCLIDEAN, MANHATTAN, Geometry
 from gpukm.divergences.linear_form import Frame
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 TILE_ARRAYS = 16
 """How many float64 temporaries of a tile's size can be alive at once."""
 
-_FEWEST_TILE_ROWS = 8
+_FEWEST_TILE_ROWS, _FEWEST_SOFT_ROWS = 8, 32
 _SHORT = 2.0**-450
 _NO_SIZE = 2.0**-1022
 """A row smaller than this has no finite reciprocal, and counts as zero."""
@@ -64,7 +65,7 @@ class ReferenceBackend:
     xp: Any = np
     queue_depth = 1
     """How many iterations are worth starting before the host looks at their results."""
-    largest_tile = 2**16
+    largest_tile = soft_tile = 2**16
     out_of_memory: tuple[type[Exception], ...] = ()
     """The errors that smaller blocks could cure."""
 
@@ -87,6 +88,9 @@ class ReferenceBackend:
         arrays = (xp.asarray(array) for array in (own.indptr, own.indices, own.values))
         indptr, indices, entries = map(xp.ascontiguousarray, arrays)
         return Csr(indptr, indices, entries, own.width)
+
+    def release(self) -> None:
+        """Give the device's spare memory back, for other processes."""
 
     def feed(self, parts: Sequence[Array | Csr]) -> Generator[Array | Csr, None, None]:
         """`put` for each matrix in turn. A back end may copy the next while one is in use."""
@@ -179,7 +183,7 @@ class ReferenceBackend:
         """For each row, whether every value of its point lies in `domain`."""
         xp = self.xp
         good = xp.ones(len(rows), dtype="bool")
-        if rows.by_entries and domain.contains(np.zeros(1))[0]:
+        if rows.by_entries and domain.columns is None and domain.contains(np.zeros(1))[0]:
             for span, part, entries in rows.stored(self.tile):
                 owners = part.for_each_entry(xp.arange(span.start, span.stop))
                 good[owners[~domain.contains(entries.points()[:, 0])]] = False
@@ -213,10 +217,13 @@ class ReferenceBackend:
     def _costs_array(self, rows: Rows, index: Array | None, out: Array | None) -> Array:
         return self.xp.empty(len(rows if index is None else index)) if out is None else out
 
-    def _mend_zero_rows(self, rows: Rows, costs: Array, index: Array | None) -> Array:
+    def _mend_zero_rows(
+        self, rows: Rows, results: Array, index: Array | None, value: float = 1.0
+    ) -> Array:
+        """Under spherical, a row with no direction costs 1 under every centre."""
         if rows.geometry.spherical and rows.scales is not None:
-            costs[(rows.scales if index is None else rows.scales[index]) == 0] = 1.0
-        return costs
+            results[(rows.scales if index is None else rows.scales[index]) == 0] = value
+        return results
 
     def assign(self, rows: Rows, centres: Array, halt: Array | None = None) -> Array:
         """For each row, the centre of least direct float64 cost; on a tie, the first.
@@ -228,7 +235,7 @@ class ReferenceBackend:
         if rows.geometry.can_outgrow_scores:
             loud = self._loud_rows(rows, rows.frame(centres))
             for span in self.spans(len(loud), len(centres)):
-                labels[loud[span]] = self._all_pairs(rows, centres, loud[span]).argmin(axis=0)
+                labels[loud[span]] = self.all_pairs(rows, centres, loud[span]).argmin(axis=0)
         return labels
 
     def _assign(self, rows: Rows, centres: Array, halt: Array | None) -> Array:
@@ -265,7 +272,7 @@ class ReferenceBackend:
 
         def possible(index: slice | Array, tight: bool) -> Array:
             if scorer is None:
-                costs = self._all_pairs(rows, centres, index)
+                costs = self.all_pairs(rows, centres, index)
                 return ~(costs > costs.min(axis=0))
             scores, lengths = scorer(index)
             if tight:  # Each centre's own bound is dearer, but a far centre then widens no other.
@@ -285,7 +292,7 @@ class ReferenceBackend:
             index = xp.arange(span.start, span.stop)
             labels[span], costs[span] = self._rank(rows, centres, index, possible, m)
 
-        self._each_cost_tile(rows, centres, fill)
+        self.each_cost_tile(rows, centres, fill)
         return labels, costs
 
     def _rank(
@@ -307,7 +314,7 @@ class ReferenceBackend:
             best = order[xp.searchsorted(row, xp.arange(len(index)))[:, None] + xp.arange(m)]
         return centre[best], costs[best]
 
-    def _all_pairs(self, rows: Rows, centres: Array, index: slice | Array) -> Array:
+    def all_pairs(self, rows: Rows, centres: Array, index: slice | Array) -> Array:
         """The direct cost of some rows under every centre, with a row for each centre."""
         xp, k = self.xp, len(centres)
         if isinstance(index, slice):
@@ -318,7 +325,7 @@ class ReferenceBackend:
     def _bounded_costs(self, rows: Rows, centres: Array) -> Callable[[slice], tuple[Array, Array]]:
         """A function from rows to their costs and those costs' errors, a row for each centre."""
         if rows.geometry.manhattan:
-            return lambda span: (self._all_pairs(rows, centres, span), 0.0)
+            return lambda span: (self.all_pairs(rows, centres, span), 0.0)
         scorer = Scorer(rows, centres, self.tile)
         row_costs, unit = self.row_costs(rows, scorer.frame), scorer.frame.unit
 
@@ -338,13 +345,11 @@ class ReferenceBackend:
 
         return estimate
 
-    def _each_cost_tile(
-        self, rows: Rows, centres: Array, use: Callable[[slice, Array], None]
-    ) -> None:
-        """Call `use` with each span of rows and its costs, correct to nine digits or better."""
+    def cost_reader(self, rows: Rows, centres: Array) -> Callable[[slice], Array]:
+        """A function from a span of rows to their costs, correct to nine digits or better."""
         xp, estimate = self.xp, self._estimator(rows, centres)
 
-        def work(span: slice) -> None:
+        def read(span: slice) -> Array:
             costs = estimate(span)
             doubtful = ~xp.isfinite(costs)
             if rows.geometry.spherical and rows.scales is not None:
@@ -352,9 +357,70 @@ class ReferenceBackend:
             if len(cells := xp.flatnonzero(doubtful)):
                 row, centre = cells // len(centres), (cells % len(centres)).astype("int32")
                 costs[row, centre] = self.paired(rows, centres, centre, row + span.start)
-            use(span, costs)
+            return costs
 
-        self._map_cost_tiles(work, rows, len(centres))
+        return read
+
+    def each_cost_tile(
+        self, rows: Rows, centres: Array, use: Callable[[slice, Array], None]
+    ) -> None:
+        """Call `use` with each span of rows and its costs, in any order."""
+        read = self.cost_reader(rows, centres)
+        self._map_cost_tiles(lambda span: use(span, read(span)), rows, len(centres))
+
+    def nearer(self, rows: Rows, centres: Array, pairs: Array) -> Array:
+        """For each row, whether centre `pairs + 1` costs less than centre `pairs`.
+
+        It is false for a row whose entry of `pairs` is negative.
+        """
+        second = self.xp.zeros(len(rows), dtype="bool")
+        self._compare(rows, centres, pairs, self.xp.flatnonzero(pairs >= 0), second)
+        return second
+
+    def _compare(self, rows: Rows, centres: Array, pairs: Array, index: Array, out: Array) -> None:
+        if len(index):
+            first, second = (self.paired(rows, centres, pairs[index] + i, index) for i in (0, 1))
+            out[index] = second < first
+
+    def softmax(self, costs: Array, beta: float) -> tuple[Array, Array]:
+        """Each row's shares, in proportion to exp(-β cost), and -log(Σ exp(-β cost)) / β."""
+        xp, least = self.xp, costs.min(axis=1)
+        shares = xp.exp((least[:, None] - costs) * beta)
+        totals = shares.sum(axis=1)
+        shares /= totals[:, None]
+        return shares, least - xp.log(totals) / beta
+
+    def soft_totals(
+        self, rows: Rows, centres: Array, beta: float, number_format: FixedPoint
+    ) -> tuple[Array, float]:
+        """The totals when each row is shared out by `softmax`, and the weighted free energy.
+
+        Rows are added in float64 within runs of a fixed length, and the runs in fixed point. So
+        threads and memory change no bit, and cutting the rows into blocks only the last few.
+        """
+        xp, read, k = self.xp, self.cost_reader(rows, centres), len(centres)
+        size = max(_FEWEST_SOFT_ROWS, self.soft_tile // max(k, rows.width))
+        if rows.by_entries and self.name != "numpy":
+            size = max(rows.width, self.soft_tile // k)
+        totals = xp.zeros((k, number_format.limbs, rows.width + 1), dtype="int64")
+        energies = []
+        for start in range(0, len(rows), size):
+            span = slice(start, min(start + size, len(rows)))
+            shares, energy = self.softmax(read(span), beta)
+            if rows.weights is not None:
+                shares *= rows.weights[span, None]
+                energy *= rows.weights[span]
+            totals += self._shared_totals(rows.part(span), shares, number_format)
+            energies.append(energy.sum())
+        return totals, float(xp.stack(energies).sum())
+
+    def _shared_totals(self, rows: Rows, shares: Array, number_format: FixedPoint) -> Array:
+        sums = shares.T @ rows.geometry.lift(rows.points())
+        return number_format.of_sums(sums, shares.sum(axis=0))
+
+    def compiled(self, function: F) -> F:
+        """A function that loops over host arrays, made fast if this back end has a compiler."""
+        return function
 
     def pairwise(self, rows: Rows, centres: Array, dtype: str, as_distances: bool) -> Array:
         """Every row's cost under every centre, or its distance."""
@@ -363,7 +429,7 @@ class ReferenceBackend:
         def fill(span: slice, costs: Array) -> None:
             matrix[span] = rows.geometry.distance(costs) if as_distances else costs
 
-        self._each_cost_tile(rows, centres, fill)
+        self.each_cost_tile(rows, centres, fill)
         return matrix
 
     def accumulate(

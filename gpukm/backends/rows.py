@@ -73,6 +73,8 @@ class Rows:
     scales: Array | None = None
     """The factor that gives each row unit sum or unit length, where the geometry asks for one."""
     cache: Cache = field(default_factory=Cache)
+    frames: Cache | None = None
+    """Where the frame is kept, if not in `cache`."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -106,10 +108,13 @@ class Rows:
     def weights_of(self, index: slice | Array) -> Array | None:
         return None if self.weights is None else self.weights[index]
 
-    def part(self, index: slice | Array) -> "Rows":
-        """Some of the rows, with no cache."""
+    def part(self, index: slice | Array, same_frame: bool = False) -> "Rows":
+        """Some of the rows, with no cache. Parts that are much alike can share one frame."""
         scales = None if self.scales is None else self.scales[index]
-        return Rows(self.values[index], self.weights_of(index), self.geometry, scales)
+        frames = self.cache if same_frame else None
+        return Rows(
+            self.values[index], self.weights_of(index), self.geometry, scales, Cache(), frames
+        )
 
     def dense_part(self, index: slice | Array) -> "Rows":
         part = self.part(index)
@@ -124,4 +129,4 @@ class Rows:
             sample = [rows, centres[:: -(-len(centres) // _FRAME_SAMPLE)]]
             return Frame.around(self.geometry, namespace(rows).concatenate(sample))
 
-        return self.cache.get("frame", None, build)
+        return (self.frames or self.cache).get("frame", None, build)

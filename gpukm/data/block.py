@@ -76,3 +76,19 @@ class Block:
             )
         known = self.cache.get("rows", geometry.key, Cache)
         return Rows(self.values, weights, geometry, scales, known)
+
+    def identities(self, index: Array) -> Array:
+        """What the rows `index` are known by: the column `id`, or else their numbers."""
+        ids = self.columns.values.get("id")
+        return index + self.offset if ids is None else ids[index]
+
+    def find(self, identities: Array) -> tuple[Array, Array]:
+        """The rows that have one of these rising identities, and the place of each in the list."""
+        xp, ids = self.backend.xp, self.columns.values.get("id")
+        if ids is None or not len(identities):
+            rows = identities - self.offset
+            places = xp.flatnonzero((rows >= 0) & (rows < len(self)))
+            return rows[places], places
+        places = xp.minimum(xp.searchsorted(identities, ids), len(identities) - 1)
+        rows = xp.flatnonzero(identities[places] == ids)
+        return rows, places[rows]

@@ -1,5 +1,7 @@
 """Whatever a user passes as X, as one matrix."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,10 +9,13 @@ import numpy as np
 
 from gpukm.arrays import Array, on_device, to_host
 from gpukm.backends import selection
-from gpukm.backends.csr import Csr
+from gpukm.backends.csr import Csr, arrays_of
+from gpukm.data import mapped
 from gpukm.data.files import is_file, read_file
-from gpukm.data.tables import Named, is_table, read_table
+from gpukm.data.tables import Named, is_table, joined, read_table
 from gpukm.data.tensors import as_array, as_matrix, centres_type, is_sparse, is_tensor
+
+_TILE_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,34 @@ def read(X: Any, memory_limit: int | None = None) -> Input:
     matrix = named.matrix if isinstance(named.matrix, Csr) else as_matrix(named.matrix)
     stored = X if is_sparse(X) else matrix  # Sparse counts may have become float32.
     return Input(matrix, centres_type(stored.dtype), named.names)
+
+
+def side_by_side(parts: Sequence[Input], memory_limit: int | None) -> Input:
+    """A copy of several inputs as the columns of one. That of files goes to a file, if it must."""
+    matrices = [part.matrix for part in parts]
+    if len({*map(len, matrices)}) > 1:
+        raise ValueError(
+            f"The views must have the same rows, but they have {[*map(len, matrices)]}."
+        )
+    if len({*map(selection.card_of, matrices)}) > 1:
+        raise ValueError("The views must all be on the host, or all on one GPU.")
+
+    def tiles() -> Iterator[Array | Csr]:
+        size = max(1, _TILE_BYTES * len(matrices[0]) // sum(matrix.nbytes for matrix in matrices))
+        for start in range(0, len(matrices[0]), size):
+            yield joined(pieces := [matrix[start : start + size] for matrix in matrices])
+            for piece in pieces:
+                mapped.release(piece)
+
+    if any(map(mapped.is_mapped, matrices)):
+        whole = mapped.collected(tiles(), (memory_limit or selection.free_host_memory()) // 4)
+    else:
+        stored = arrays_of(matrices[0])[0]
+        with stored.device if on_device(stored) else nullcontext():
+            whole = joined(matrices)
+    named = all(part.names for part in parts)
+    names = [name for part in parts for name in part.names or ()] if named else None
+    return Input(whole, np.result_type(*(part.dtype for part in parts)), names)
 
 
 def as_weights(weights: Any, rows: int) -> Array | None:

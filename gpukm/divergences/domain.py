@@ -17,13 +17,22 @@ class Domain:
     high: float = math.inf
     includes_ends: bool = True
     remedy: str = "Rescale the data, or choose another divergence."
+    columns: tuple[tuple[int, int | None], ...] | None = None
+    """The runs of columns that it applies to, if not all."""
 
     def contains(self, values: Array) -> Array:
         """For each float64 value, whether it lies inside. NaN does not."""
         low, high = max(self.low, -LARGEST_VALUE), min(self.high, LARGEST_VALUE)
         if self.includes_ends:
-            return (values >= low) & (values <= high)
-        return (values > low) & (values < high)
+            inside = (values >= low) & (values <= high)
+        else:
+            inside = (values > low) & (values < high)
+        if self.columns is None:
+            return inside
+        exempt = namespace(values).ones(values.shape[-1], dtype="bool")
+        for start, stop in self.columns:
+            exempt[start:stop] = False
+        return inside | exempt
 
     def snapped(self, means: Array) -> Array:
         """Means that missed an end by a rounding, put on it. A mean of zeros cannot miss."""

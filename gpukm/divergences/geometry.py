@@ -102,6 +102,36 @@ class Geometry:
         """`lift`, if it takes a gradient."""
         return self.lift if self.averages_gradients else None
 
+    @property
+    def staged(self) -> bool:
+        """Whether only `transformed` can make points of the rows, and no kernel."""
+        return self.transform not in TRANSFORM_DOMAINS
+
+    @property
+    def kinds(self) -> tuple[type[Divergence], ...]:
+        """The divergences that must be registered wherever this is used."""
+        return (type(self.divergence),)
+
+    def domains(self) -> list[tuple[Domain, str]]:
+        """What a point must lie in, and who says so."""
+        return [(self.divergence.domain, f"divergence {self.name!r}")]
+
+    def requirements(self) -> list[tuple["Geometry", Domain, str]]:
+        """Views of the rows, the domain that each must lie in, and who says so."""
+        [(domain, owner)] = self.domains()
+        if self.transform is None:
+            return [(EUCLIDEAN, domain, owner)]
+        transform = f"input_transform={self.transform!r}"
+        return [
+            (EUCLIDEAN, TRANSFORM_DOMAINS[self.transform], transform),
+            (self.plain_mean(), domain, f"after {transform}, {owner}"),
+        ]
+
+    def on_boundary(self, points: Array) -> Array:
+        """A mask of the points that have a value at an end of the domain, to broadcast on them."""
+        domain = self.divergence.domain
+        return ((points == domain.low) | (points == domain.high)).any(axis=1)[:, None]
+
     def plain_mean(self) -> "Geometry":
         """The same rows and divergence under the mean rule, whose lift changes nothing."""
         return replace(self, centroid="mean")

@@ -4,12 +4,39 @@ import os
 
 from gpukm.errors import ModelFormatError
 from gpukm.estimators.base import Clusterer
-from gpukm.estimators.lloyd_family import GeneralizedKMeans
+from gpukm.estimators.lloyd_family import (
+    ISODATA,
+    BalancedKMeans,
+    BisectingKMeans,
+    ConstrainedKMeans,
+    CoresetKMeans,
+    GeneralizedKMeans,
+    MiniBatchKMeans,
+    MultiViewKMeans,
+    RobustKMeans,
+    SoftKMeans,
+    StreamingKMeans,
+    XMeans,
+)
 from gpukm.persistence import read_model
 
-__all__ = ["GeneralizedKMeans", "load"]
+__all__ = [
+    "ISODATA",
+    "BalancedKMeans",
+    "BisectingKMeans",
+    "ConstrainedKMeans",
+    "CoresetKMeans",
+    "GeneralizedKMeans",
+    "MiniBatchKMeans",
+    "MultiViewKMeans",
+    "RobustKMeans",
+    "SoftKMeans",
+    "StreamingKMeans",
+    "XMeans",
+    "load",
+]
 
-_ESTIMATORS = {kind.__name__: kind for kind in (GeneralizedKMeans,)}
+_ESTIMATORS = {name: globals()[name] for name in __all__ if name != "load"}
 
 
 def load(path: str | os.PathLike[str]) -> Clusterer:
@@ -19,4 +46,5 @@ def load(path: str | os.PathLike[str]) -> Clusterer:
         raise ModelFormatError(
             f"{path} holds a {saved.estimator}, which this release of gpukm lacks. Upgrade gpukm."
         )
-    return _ESTIMATORS[saved.estimator]._from_saved(saved)
+    estimator: Clusterer = _ESTIMATORS[saved.estimator]._from_saved(saved)
+    return estimator

@@ -65,17 +65,22 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         return self._fit(X, sample_weight, self._engine.fit)
 
     def _fit(
-        self, X: Any, weights: Any, fit: Callable[[Dataset, SimpleNamespace], KMeansModel]
+        self,
+        X: Any,
+        weights: Any,
+        fit: Callable[[Dataset, SimpleNamespace], KMeansModel],
+        afresh: bool = True,
     ) -> Self:
         settings = checked(self)
-        rows = self._read(X, settings, fitting=True)
+        rows = self._read(X, settings, fitting=afresh)
+        self._engine.resolve(settings, rows.names)
         given = getattr(getattr(self, "init", None), "columns", [])
         if rows.names and set(given) == set(rows.names):
             validation.check_names(rows.names, list(given), "init")
         k = min(self._engine.clusters_for(settings), len(rows.matrix))
         linear = not self._engine.geometry_for(settings).manhattan
         placement = Placement(settings.device, settings.memory_limit)
-        work = k, self._engine.passes_for(settings), linear
+        work = k, self._engine.passes_for(settings) if afresh else 2, linear
         with (
             open_dataset(rows, weights, placement, *work) as dataset,
             validation.naming_columns(rows),
@@ -84,7 +89,8 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             model.centres = rows.beside(model.centres)
             labels = rows.beside(dataset.column("labels"))
         # Only now, so that a fit that fails leaves the earlier one whole.
-        validation.note_columns(self, rows)
+        if afresh:
+            validation.note_columns(self, rows)
         self._model, self.labels_ = model, labels
         self._fitted_with = {name: getattr(self, name) for name in vars(settings)}
         for of_convergence, message in model.warnings(settings):

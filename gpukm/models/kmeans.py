@@ -2,18 +2,21 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from types import SimpleNamespace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gpukm.algorithms.assignment import Centres, write_labels, write_nearest, write_pairwise
-from gpukm.algorithms.hartigan import suits_hartigan
-from gpukm.algorithms.kmeans import PARTITION, Clustering, Start, kmeans, label_rows
-from gpukm.algorithms.lloyd import LloydRules
+from gpukm.algorithms.assignment import (
+    Centres,
+    write_costs,
+    write_labels,
+    write_nearest,
+    write_pairwise,
+)
+from gpukm.algorithms.kmeans import Clustering, kmeans, label_rows
 from gpukm.algorithms.problem import Problem
-from gpukm.algorithms.progress import Progress
 from gpukm.algorithms.scoring import cluster_costs
 from gpukm.algorithms.silhouette import silhouette
 from gpukm.algorithms.survey import check_rows, check_weights
@@ -21,61 +24,86 @@ from gpukm.arrays import Array, on_device, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.data import Dataset
 from gpukm.divergences.geometry import Geometry
-from gpukm.models.kmeans_parameters import KMeansParameters, is_fixed_start
+from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.metrics import ClusterStatistics
 from gpukm.models.parameters import draw_seed
+from gpukm.models.starting import is_fixed_start, progress_of, rules_of, start_of
 from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel
 
-_SHORTEST_CENTRE = 1e-30
 _TYPICAL_PASSES = 30
+
+Fitted = tuple[Clustering, dict[str, Any]]
+"""What an algorithm found, and the further fields of its model."""
 
 
 @dataclass(eq=False)
 class KMeansModel:
-    """Centres in a geometry. It holds no reference to the rows that it was fitted on."""
+    """Centres in a geometry. It holds no reference to the rows that it was fitted on.
+
+    A variant replaces `_cluster`, and `_rule` if it predicts by other than the nearest centre. Its
+    further fields are saved with it, and must be host arrays or JSON values.
+    """
 
     estimator: ClassVar[str] = "GeneralizedKMeans"
     parameters: ClassVar[type] = KMeansParameters
+    geometry_kind: ClassVar[type[Geometry]] = Geometry
+    effort: ClassVar[int] = 1
+    """About how many plain fits one of these costs."""
 
     geometry: Geometry
     centres: Array
     weights: np.ndarray
     summary: Summary
 
-    @staticmethod
-    def geometry_for(settings: SimpleNamespace) -> Geometry:
+    @classmethod
+    def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:
+        """Check the parameters against each other, and put numbers for any names of columns."""
+
+    @classmethod
+    def geometry_for(cls, settings: SimpleNamespace) -> Geometry:
         name, arguments = settings.divergence
         return Geometry(
             name, arguments, settings.centroid, settings.input_transform, settings.smoothing
         )
 
-    @staticmethod
-    def clusters_for(settings: SimpleNamespace) -> int:
+    @classmethod
+    def clusters_for(cls, settings: SimpleNamespace) -> int:
         """The most centres that a fit will work on at once."""
         return int(settings.n_clusters)
 
-    @staticmethod
-    def passes_for(settings: SimpleNamespace) -> int:
+    @classmethod
+    def passes_for(cls, settings: SimpleNamespace) -> int:
         """About how many passes a fit will make, by which its device is chosen."""
-        return int(min(settings.max_iter, _TYPICAL_PASSES) * settings.n_init)
+        return int(min(settings.max_iter, _TYPICAL_PASSES) * settings.n_init * cls.effort)
 
     @classmethod
-    def fit(cls, dataset: Dataset, settings: SimpleNamespace) -> "KMeansModel":
-        """Cluster `dataset` under checked `KMeansParameters`, and write its column `labels`."""
-        began = time.perf_counter()
-        if dataset.size < settings.n_clusters:
-            raise ValueError(
-                f"X has {dataset.size} rows, fewer than the {settings.n_clusters} clusters asked "
-                f"for. Lower n_clusters (n_samples={dataset.size})."
-            )
-        problem = Problem.from_input(dataset, cls.geometry_for(settings))
-        start = _start(problem, settings)
-        rules = LloydRules(
-            settings.max_iter, settings.tol, settings.convergence, settings.empty_cluster
+    def fit(cls, dataset: Dataset, settings: SimpleNamespace, **given: Any) -> Self:
+        """Cluster `dataset` under checked parameters, and write its column `labels`."""
+        began, name = (
+            time.perf_counter(),
+            "n_clusters" if hasattr(settings, "n_clusters") else "min_k",
         )
-        found = kmeans(problem, start, rules, Progress(settings.verbose, start.restarts))
-        centres, cost = found.centres.values, found.costs.total
+        if dataset.size < (k := getattr(settings, name)):
+            raise ValueError(
+                f"X has {dataset.size} rows, fewer than the {k} clusters asked for. "
+                f"Lower {name} (n_samples={dataset.size})."
+            )
+        problem, seed = cls._problem(dataset, settings), draw_seed(settings.random_state)
+        return cls._of(problem, cls._cluster(problem, settings, seed, **given), seed, began)
+
+    @classmethod
+    def _problem(cls, dataset: Dataset, settings: SimpleNamespace) -> Problem:
+        return Problem.from_input(dataset, cls.geometry_for(settings))
+
+    @classmethod
+    def _cluster(cls, problem: Problem, settings: SimpleNamespace, seed: int) -> Fitted:
+        start = start_of(problem, settings, seed)
+        return kmeans(problem, start, rules_of(settings), progress_of(settings)), {}
+
+    @classmethod
+    def _of(cls, problem: Problem, fitted: Fitted, seed: int, began: float) -> Self:
+        (found, further), dataset = fitted, problem.dataset
         summary = Summary(
             iterations=len(found.course.costs),
             stop_reason=found.stop_reason,
@@ -86,41 +114,47 @@ class KMeansModel:
             backend=dataset.backend.name,
             init=found.seeding.method,
             init_steps=found.seeding.rounds,
-            seed=start.seed,
-            wcss=cost,
+            seed=seed,
+            wcss=found.costs.total,
             cluster_sizes=label_rows(dataset, found.centres),
             metrics=_statistics(problem, found),
-            refined=start.method == PARTITION,
+            refined=found.seeding.refined,
             streamed=dataset.streamed,
         )
         summary.elapsed_millis = 1000 * (time.perf_counter() - began)
-        return cls(problem.geometry, centres, found.costs.weights, summary)
+        further = {"weights": found.costs.weights} | further
+        return cls(problem.geometry, found.centres.values, summary=summary, **further)
 
     def warnings(self, settings: SimpleNamespace) -> Iterator[tuple[bool, str]]:
         """What the user of a fit should hear: whether it is about convergence, and the words."""
         if settings.n_init > 1 and is_fixed_start(settings):
             yield False, f"With init given, all {settings.n_init} runs would be alike; one ran."
-        found, k = np.count_nonzero(self.weights), len(self.weights)
-        if found < k:
-            if not self.summary.converged:
-                cause = "The last assignment left the others empty. Raise max_iter"
-            elif settings.centroid == "gradient" and self.geometry.averages_gradients:
-                cause = "Under centroid='gradient' a centre can lose all its rows. Try 'mean'"
-            else:
-                cause = "X may have no more distinct rows than that. Lower n_clusters"
+        if (found := np.count_nonzero(self.weights)) < (k := self._clusters_wanted(settings)):
             start = f"Only {found} distinct clusters were found, though n_clusters={k}."
-            yield True, f"{start} {cause}, or use empty_cluster='drop'."
+            drop = ", or use empty_cluster='drop'" if hasattr(settings, "empty_cluster") else ""
+            yield True, f"{start} {self._why_so_few()}{drop}."
+
+    def _clusters_wanted(self, settings: SimpleNamespace) -> int:
+        return len(self.weights)
+
+    def _why_so_few(self) -> str:
+        if not self.summary.converged:
+            return "The last assignment left the others empty. Raise max_iter"
+        if self.geometry.averages_gradients and not self.geometry.dual:
+            return "Under centroid='gradient' a centre can lose all its rows. Try 'mean'"
+        return "X may have no more distinct rows than that. Lower n_clusters"
 
     def annotate(self, dataset: Dataset, columns: tuple[str, ...]) -> None:
-        """Write at least `columns`, out of each row's `labels` and `costs`."""
-        if "costs" in columns:
-            self.nearest(dataset, 1)
-        else:
-            self.predict(dataset)
+        """Write `columns`: each row's `labels`, its `costs` there, or what a variant adds."""
+        self.write(dataset, self._rule(self._ready(dataset)), columns)
 
-    def predict(self, dataset: Dataset) -> None:
-        """Write the column `labels`."""
-        dataset.run(write_labels, self._ready(dataset))
+    def write(self, dataset: Dataset, centres: Centres, columns: tuple[str, ...]) -> None:
+        """The same for rows that have been checked, under any rule."""
+        for column in columns:
+            self._write(dataset, centres, column)
+
+    def _write(self, dataset: Dataset, centres: Centres, column: str) -> None:
+        dataset.run({"labels": write_labels, "costs": write_costs}[column], centres)
 
     def nearest(self, dataset: Dataset, m: int) -> None:
         """Write the columns `labels` and `costs`, for each row's `m` nearest centres."""
@@ -132,60 +166,59 @@ class KMeansModel:
 
     def cost(self, dataset: Dataset) -> float:
         """The weighted sum of each row's divergence from its centre."""
-        return cluster_costs(dataset, self._ready(dataset), check_weights(dataset)).total
+        centres = self._rule(self._ready(dataset))
+        return cluster_costs(dataset, centres, check_weights(dataset)).total
 
     def silhouette(self, dataset: Dataset, count: int, seed: int) -> float:
-        return silhouette(dataset, self._ready(dataset), count, derive(seed, "silhouette"))
+        centres = self._rule(self._ready(dataset))
+        return silhouette(dataset, centres, count, derive(seed, "silhouette"))
 
     def _ready(self, dataset: Dataset) -> Centres:
         """The centres, beside a Dataset whose rows have been checked."""
         check_rows(dataset, self.geometry)
+        return Centres(self.geometry, self._centres_on(dataset), dataset.fresh_number())
+
+    def _centres_on(self, dataset: Dataset) -> Array:
         centres = self.centres
         if on_device(centres) and f"cuda:{centres.device.id}" != dataset.backend.device:
             centres = to_host(centres)
-        return Centres(self.geometry, dataset.xp.asarray(centres), dataset.fresh_number())
+        return dataset.xp.asarray(centres)
+
+    def _rule(self, nearest: Centres) -> Centres:
+        """The centres, under the rule by which this model predicts."""
+        return nearest
 
     def to_saved(self, parameters: dict[str, Any]) -> SavedModel:
         state = {"geometry": asdict(self.geometry), "summary": self.summary.to_json()}
-        return SavedModel(
-            self.estimator, parameters, state, to_host(self.centres), self.weights, {}
-        )
+        arrays: dict[str, np.ndarray] = {}
+        for name in self._further_fields():
+            value = getattr(self, name)
+            (arrays if isinstance(value, np.ndarray) else state)[name] = value
+        centres = to_host(self.centres)
+        return SavedModel(self.estimator, parameters, state, centres, self.weights, arrays)
 
     @classmethod
-    def from_saved(cls, saved: SavedModel) -> "KMeansModel":
-        geometry = Geometry(**saved.state["geometry"])
-        _ = geometry.divergence  # An unregistered one is refused now, not at the first prediction.
-        return cls(
-            geometry, saved.centers, saved.weights, Summary.from_json(saved.state["summary"])
-        )
+    def from_saved(cls, saved: SavedModel) -> Self:
+        geometry = cls.geometry_kind(**saved.state["geometry"])
+        _ = (
+            geometry.kinds
+        )  # An unregistered divergence is refused now, not at the first prediction.
+        summary, stored = Summary.from_json(saved.state["summary"]), saved.state | saved.arrays
+        further = {name: stored[name] for name in cls._further_fields()}
+        return cls(geometry, saved.centers, saved.weights, summary, **further)
+
+    @classmethod
+    def _further_fields(cls) -> list[str]:
+        return [spec.name for spec in fields(cls)[len(fields(KMeansModel)) :]]
 
 
-def _start(problem: Problem, settings: SimpleNamespace) -> Start:
-    k, dataset = settings.n_clusters, problem.dataset
-    seed = draw_seed(settings.random_state)
-    if isinstance(settings.init, str):
-        text = settings.init == settings.refine == "auto" and k > 1 and suits_hartigan(problem)
-        return Start(
-            k, PARTITION if text else settings.init, settings.init_steps, settings.n_init, seed
-        )
-    if settings.init.shape != (k, dataset.width):
+def refuse_l1(geometry: Geometry, estimator: str, reason: str) -> Geometry:
+    if geometry.manhattan:
         raise ValueError(
-            f"init has shape {settings.init.shape}, but {k} clusters of rows with "
-            f"{dataset.width} features need {(k, dataset.width)}."
+            f"{estimator} cannot use the l1 divergence, since {reason}. Choose another divergence, "
+            "or use GeneralizedKMeans or RobustKMeans."
         )
-    geometry = problem.geometry
-    geometry.divergence.domain.check(settings.init, "init", f"divergence {geometry.name!r}")
-    centres = settings.init
-    if geometry.spherical:  # Only the direction counts, and a very short row would lose it.
-        short = abs(centres).max(axis=1, keepdims=True) < _SHORTEST_CENTRE
-        centres = np.where(short, geometry.divergence.grad(centres), centres)
-    centres = centres.astype(problem.dtype)
-    if not np.isfinite(centres).all():
-        raise ValueError("init has values too large for float32, in which X is. Rescale init.")
-    if geometry.spherical and not centres.any(axis=1).all():
-        raise ValueError("init has a row of zeros, but a spherical centre needs a direction.")
-    restarts = 1 if is_fixed_start(settings) else settings.n_init
-    return Start(k, "given", settings.init_steps, restarts, seed, dataset.xp.asarray(centres))
+    return geometry
 
 
 def _statistics(problem: Problem, found: Clustering) -> ClusterStatistics:

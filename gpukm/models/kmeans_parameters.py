@@ -1,9 +1,8 @@
-"""The parameters of GeneralizedKMeans."""
+"""The parameters of GeneralizedKMeans, in the groups that other estimators take them by."""
 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,11 @@ from gpukm.divergences import Divergence, get
 from gpukm.divergences.base import describe
 from gpukm.divergences.geometry import TRANSFORM_DOMAINS
 from gpukm.models.parameters import (
+    Check,
     Expected,
     byte_count,
     checked,
+    group,
     one_of,
     parameter,
     random_source,
@@ -25,8 +26,6 @@ from gpukm.models.parameters import (
     whole_number,
 )
 
-_SEEDINGS = ("auto", "k-means++", "k-means||", "random")
-
 
 def _divergence(value: Any) -> tuple[str, str]:
     if not isinstance(value, str | Divergence):
@@ -34,14 +33,17 @@ def _divergence(value: Any) -> tuple[str, str]:
     return describe(value)
 
 
-def _init(value: Any) -> Any:
-    if isinstance(value, str) and value in _SEEDINGS:
-        return value
-    with suppress(TypeError, ValueError):
-        centres = to_host(value).astype("float64", order="C")
-        if centres.ndim == 2:
-            return centres
-    raise Expected(", ".join(map(repr, _SEEDINGS)) + ", or a matrix with a centre in each row")
+def seeding(*methods: str) -> Check:
+    def check(value: Any) -> Any:
+        if isinstance(value, str) and value in methods:
+            return value
+        with suppress(TypeError, ValueError):
+            centres = to_host(value).astype("float64", order="C")
+            if centres.ndim == 2:
+                return centres
+        raise Expected(", ".join(map(repr, methods)) + ", or a matrix with a centre in each row")
+
+    return check
 
 
 def _device(value: Any) -> str | list[int]:
@@ -60,9 +62,22 @@ def _refine(value: Any) -> str | bool:
     return value
 
 
-@dataclass(eq=False, repr=False)
-class KMeansParameters:
+@group
+class Counted:
     n_clusters: int = parameter(8, whole_number(1), "The number of clusters.", positional=True)
+
+
+@group
+class Smoothed:
+    smoothing: float = parameter(
+        1e-10,
+        real_number(zero_allowed=False),
+        "In a logarithm or reciprocal, a zero stands for this times the smallest positive value.",
+    )
+
+
+@group
+class Measured(Smoothed):
     divergence: str | Divergence = parameter(
         "squared_euclidean",
         _divergence,
@@ -75,20 +90,24 @@ class KMeansParameters:
         "mean minimises D(x, c), and dual D(c, x). gradient assigns by D(x, c) but takes dual's "
         "centre, so its cost can rise.",
     )
-    smoothing: float = parameter(
-        1e-10,
-        real_number(zero_allowed=False),
-        "In a logarithm or reciprocal, a zero stands for this times the smallest positive value.",
-    )
     input_transform: str | None = parameter(
         None,
         one_of(*TRANSFORM_DOMAINS),
         "log1p, epsilon_shift (adds smoothing) or normalize (rows sum to 1); applied to new rows "
         "too.",
     )
+
+
+@group
+class Restarted:
+    n_init: int = parameter(1, whole_number(1), "Runs from different seeds; the best is kept.")
+
+
+@group
+class Seeded(Restarted):
     init: Any = parameter(
         "auto",
-        _init,
+        seeding("auto", "k-means++", "k-means||", "random"),
         "k-means++, k-means||, random, auto (one of the first two, by size), or the centres.",
     )
     init_steps: int = parameter(
@@ -96,7 +115,20 @@ class KMeansParameters:
         whole_number(1),
         "The oversampling rounds of k-means||. auto adds more while each halves the cost.",
     )
-    n_init: int = parameter(1, whole_number(1), "Runs from different seeds; the best is kept.")
+
+
+@group
+class Refined(Seeded):
+    refine: str | bool = parameter(
+        "auto",
+        _refine,
+        "auto starts by Hartigan's rule under kl and generalized_i, if most values are zero and "
+        "the seeding is auto too. False never does.",
+    )
+
+
+@group
+class Iterated:
     max_iter: int = parameter(300, whole_number(1), "The most iterations in a run.")
     tol: float = parameter(
         1e-4, real_number(zero_allowed=True), "The threshold of the convergence test."
@@ -107,20 +139,19 @@ class KMeansParameters:
         "What tol limits: the centres' shift relative to the data's spread, their largest "
         "Euclidean movement, or the relative change in cost.",
     )
+
+
+@group
+class Refilled:
     empty_cluster: str = parameter(
         "reseed_farthest",
         one_of("reseed_farthest", "reseed_random", "drop"),
         "Give an empty cluster the farthest row or a random one, or drop it.",
     )
-    algorithm: str = parameter(
-        "auto", one_of("auto", "lloyd"), "lloyd, which is also what auto chooses."
-    )
-    refine: str | bool = parameter(
-        "auto",
-        _refine,
-        "auto starts by Hartigan's rule under kl and generalized_i, if most values are zero and "
-        "the seeding is auto too. False never does.",
-    )
+
+
+@group
+class Placed:
     device: str | Sequence[int] = parameter(
         "auto",
         _device,
@@ -137,33 +168,49 @@ class KMeansParameters:
     random_state: Any = parameter(None, random_source, "The seed. It gives one result everywhere.")
 
 
-def is_fixed_start(settings: Any) -> bool:
-    """Whether checked parameters leave nothing to chance, so that one run is enough."""
-    return not isinstance(settings.init, str) and settings.empty_cluster != "reseed_random"
+@group
+class KMeansParameters(Placed, Refilled, Iterated, Refined, Measured, Counted):
+    algorithm: str = parameter(
+        "auto", one_of("auto", "lloyd"), "lloyd, which is also what auto chooses."
+    )
 
 
-def to_json(parameters: KMeansParameters) -> dict[str, Any]:
+def to_json(parameters: Any) -> dict[str, Any]:
     """The parameters as JSON values. A random generator is left out: the summary has the seed."""
     values = vars(checked(parameters))
-    name, arguments = values["divergence"]
-    if isinstance(parameters.divergence, str):
-        values["divergence"] = parameters.divergence
-    else:
-        values["divergence"] = {"name": name, "parameters": json.loads(arguments)}
-    if not isinstance(values["init"], str):
+    if "divergence" in values:
+        values["divergence"] = spelled_out(parameters.divergence)
+    if isinstance(values.get("init"), np.ndarray):
         values["init"] = values["init"].tolist()
     if not isinstance(values["random_state"], int):
         values["random_state"] = None
     return values
 
 
+def spelled_out(divergence: str | Divergence) -> str | dict[str, Any]:
+    """A divergence as a JSON value."""
+    name, arguments = _divergence(divergence)
+    return (
+        divergence
+        if isinstance(divergence, str)
+        else {"name": name, "parameters": json.loads(arguments)}
+    )
+
+
+def rebuilt(divergence: Any) -> Any:
+    """The inverse of `spelled_out`."""
+    return (
+        get(divergence["name"], **divergence["parameters"])
+        if isinstance(divergence, dict)
+        else divergence
+    )
+
+
 def from_json(values: dict[str, Any]) -> dict[str, Any]:
-    """Keyword arguments for `KMeansParameters`, from what `to_json` gave."""
+    """Keyword arguments for a class of parameters, from what `to_json` gave."""
     values = dict(values)
-    if isinstance(values["divergence"], dict):
-        values["divergence"] = get(
-            values["divergence"]["name"], **values["divergence"]["parameters"]
-        )
-    if isinstance(values["init"], list):
+    if "divergence" in values:
+        values["divergence"] = rebuilt(values["divergence"])
+    if isinstance(values.get("init"), list):
         values["init"] = np.array(values["init"])
     return values

@@ -3,14 +3,16 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import field, fields
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from functools import cache
 from numbers import Integral, Real
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
+T = TypeVar("T")
 Check = Callable[[Any], Any]
 """Returns a value in its plain form, or raises `Expected`."""
 
@@ -22,6 +24,12 @@ class Expected(ValueError):  # noqa: N818
 def parameter(default: Any, check: Check, help: str, *, positional: bool = False) -> Any:
     """A dataclass field that carries its check and its help text."""
     return field(default=default, kw_only=not positional, metadata={"check": check, "help": help})
+
+
+@dataclass_transform(eq_default=False, kw_only_default=True)
+def group(kind: type[T]) -> type[T]:
+    """Make a class of parameters, which leaves equality and printing to the estimator."""
+    return dataclass(eq=False, repr=False)(kind)
 
 
 @cache
@@ -68,6 +76,32 @@ def real_number(*, zero_allowed: bool) -> Check:
     return check
 
 
+def share(*, one_allowed: bool) -> Check:
+    def check(value: Any) -> float:
+        with suppress(Expected):
+            if (number := real_number(zero_allowed=True)(value)) < 1 or (
+                one_allowed and number == 1
+            ):
+                return float(number)
+        raise Expected("a number from 0 to 1" if one_allowed else "at least 0 and below 1")
+
+    return check
+
+
+def or_else(check: Check, special: str | None) -> Check:
+    """`check`, or one special value, such as None or "auto"."""
+
+    def either(value: Any) -> Any:
+        if isinstance(value, str | None) and value == special:
+            return value
+        try:
+            return check(value)
+        except Expected as wanted:
+            raise Expected(f"{wanted}, or {special!r}") from None
+
+    return either
+
+
 def one_of(*choices: str | None) -> Check:
     def check(value: Any) -> str | None:
         if not isinstance(value, str | None) or value not in choices:
@@ -112,3 +146,6 @@ def draw_seed(source: Any) -> int:
     if isinstance(source, int):
         return source
     return int.from_bytes((np.random if source is None else source).bytes(4))
+
+
+POSITIVE, NOT_NEGATIVE = real_number(zero_allowed=False), real_number(zero_allowed=True)

@@ -49,7 +49,7 @@ class Summary:
 
     @property
     def converged(self) -> bool:
-        return self.stop_reason != "max_iter"
+        return self.stop_reason not in ("max_iter", "thresholds_conflict")
 
     @property
     def bcss(self) -> float:

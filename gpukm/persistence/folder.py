@@ -58,13 +58,13 @@ class Folder(ABC):
 
     def read_metadata(self, entries: list[str]) -> tuple[dict[str, Any], str]:
         """The verified metadata, and the path of its file."""
-        if not (listings := _listings(entries)):
+        if not (found := listings(entries)):
             raise ModelFormatError(
                 f"{self.root} is not a saved model: it has no {METADATA}. "
                 "Give the folder that `save` wrote; if that save was interrupted, save again."
             )
-        file = self.path(listings[0])
-        return metadata.decode(self.read(listings[0]), file), file
+        file = self.path(found[0])
+        return metadata.decode(self.read(found[0]), file), file
 
     def read_verified(self, entries: list[str], name: str, checksum: str) -> bytes:
         if name.startswith("/") or ".." in name.split("/"):
@@ -90,12 +90,12 @@ class Folder(ABC):
                 f"{self.root} is a file, and a model is a folder. Choose another path."
             )
         listed: set[str] = set()
-        for name in (listings := _listings(entries)):
+        for name in (found := listings(entries)):
             listed |= self._files_listed_by(name)
-        if listings and not overwrite:
+        if found and not overwrite:
             raise FileExistsError(f"{self.root} holds a model. Pass overwrite=True to replace it.")
         # With no metadata, entries of our own are what an interrupted first save left behind.
-        if not listings and (stranger := next((e for e in entries if not _OWN.fullmatch(e)), None)):
+        if not found and (stranger := next((e for e in entries if not _OWN.fullmatch(e)), None)):
             raise FileExistsError(
                 f"{self.root} is not a saved model: it holds {stranger}. "
                 "Choose a new or empty folder."
@@ -115,7 +115,7 @@ class Folder(ABC):
 
     def sweep(self, obsolete: list[str], listing: str) -> None:
         """Remove earlier metadata, then the files that it listed, then folders left empty."""
-        for name in reversed(_listings(obsolete)):
+        for name in reversed(listings(obsolete)):
             if name != listing:
                 self.remove(name)
         left = set(self.entries() or ())
@@ -137,6 +137,6 @@ def unique_draft() -> str:
     return f"metadata/.gpukm-{uuid.uuid4().hex}.json"
 
 
-def _listings(entries: list[str]) -> list[str]:
+def listings(entries: list[str]) -> list[str]:
     """The metadata files. The first is the one that counts."""
     return sorted(filter(_LISTING.fullmatch, entries), key=lambda name: (name != METADATA, name))

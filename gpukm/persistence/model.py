@@ -10,7 +10,7 @@ import numpy as np
 
 from gpukm.errors import ModelFormatError
 from gpukm.persistence import metadata, tables
-from gpukm.persistence.folder import Folder
+from gpukm.persistence.folder import Folder, listings
 from gpukm.persistence.local import LocalFolder
 
 Place = str | os.PathLike[str] | Folder
@@ -103,6 +103,11 @@ def read_model(path: Place) -> SavedModel:
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             problem = f"does not describe the model's files ({error!r})"
             raise metadata.damaged(file, problem) from error
+
+
+def holds_model(path: Place) -> bool:
+    """Whether a save to `path` has ever been completed."""
+    return bool(listings(_as_folder(path).entries() or []))
 
 
 def _as_folder(path: Place) -> Folder:

@@ -8,9 +8,62 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpukm.spark.estimators import GeneralizedKMeans, GeneralizedKMeansModel
+    from gpukm.spark.balanced import BalancedKMeans, BalancedKMeansModel
+    from gpukm.spark.constrained import ConstrainedKMeans, ConstrainedKMeansModel
+    from gpukm.spark.estimators import (
+        ISODATA,
+        BisectingKMeans,
+        BisectingKMeansModel,
+        CoresetKMeans,
+        CoresetKMeansModel,
+        GeneralizedKMeans,
+        GeneralizedKMeansModel,
+        ISODATAModel,
+        MiniBatchKMeans,
+        MiniBatchKMeansModel,
+        MultiViewKMeans,
+        MultiViewKMeansModel,
+        RobustKMeans,
+        RobustKMeansModel,
+        SoftKMeans,
+        SoftKMeansModel,
+        XMeans,
+        XMeansModel,
+    )
+    from gpukm.spark.streaming import StreamingKMeans, StreamingKMeansModel
 
-__all__ = ["GeneralizedKMeans", "GeneralizedKMeansModel"]
+__all__ = [
+    "ISODATA",
+    "BalancedKMeans",
+    "BalancedKMeansModel",
+    "BisectingKMeans",
+    "BisectingKMeansModel",
+    "ConstrainedKMeans",
+    "ConstrainedKMeansModel",
+    "CoresetKMeans",
+    "CoresetKMeansModel",
+    "GeneralizedKMeans",
+    "GeneralizedKMeansModel",
+    "ISODATAModel",
+    "MiniBatchKMeans",
+    "MiniBatchKMeansModel",
+    "MultiViewKMeans",
+    "MultiViewKMeansModel",
+    "RobustKMeans",
+    "RobustKMeansModel",
+    "SoftKMeans",
+    "SoftKMeansModel",
+    "StreamingKMeans",
+    "StreamingKMeansModel",
+    "XMeans",
+    "XMeansModel",
+]
+
+_HOMES = {
+    "BalancedKMeans": "balanced",
+    "ConstrainedKMeans": "constrained",
+    "StreamingKMeans": "streaming",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -18,7 +71,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'gpukm.spark' has no attribute {name!r}")
     if find_spec("pyspark") is None:
         raise ImportError('gpukm.spark needs PySpark. Install it with `pip install ".[spark]"`.')
-    return getattr(import_module("gpukm.spark.estimators"), name)
+    home = _HOMES.get(name.removesuffix("Model"), "estimators")
+    return getattr(import_module(f"gpukm.spark.{home}"), name)
 
 
 def __dir__() -> list[str]:

@@ -64,8 +64,6 @@ class Cluster:
 
     def _python_bytes(self, master: str) -> int | None:
         """What an executor's Python processes may take together, if anything limits them."""
-        if own := self._size("spark.executor.pyspark.memory", "0", "m"):
-            return own
         if not master.startswith(("yarn", "k8s")):
             return None
         heap = self._size("spark.executor.memory", "1g", "m")

@@ -34,7 +34,7 @@ class Features:
             return cls._of_array(
                 sql.array(*(c.cast("double") for c, _ in found)), *(k for _, k in found)
             )
-        column, kind = _find(frame, source, "featuresCol")
+        column, kind = find(frame, source, "featuresCol")
         if isinstance(kind, UserDefinedType) and kind.simpleString() == "vector":
             parts = sql.unwrap_udt(column)
             # A null list, as a dense vector has for its indices, is several times slower to send.
@@ -71,7 +71,7 @@ def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def _find(frame: DataFrame, name: str, param: str) -> tuple[Column, DataType]:
+def find(frame: DataFrame, name: str, param: str) -> tuple[Column, DataType]:
     """A column by its exact name if there is one, and otherwise by a path into a struct."""
     column = sql.col(quoted(name) if name in frame.columns else name)
     try:
@@ -88,7 +88,7 @@ def _number(frame: DataFrame, name: str, param: str) -> tuple[Column, DataType]:
     if frame.columns.count(name) == 1:  # Saves asking Spark about each of many columns.
         column, kind = sql.col(quoted(name)), frame.schema[name].dataType
     else:
-        column, kind = _find(frame, name, param)
+        column, kind = find(frame, name, param)
     if not _is_number(kind):
         raise ValueError(
             f"{param} names {name!r}, which holds {kind.simpleString()}, not numbers. "

@@ -5,6 +5,8 @@ grouped: duplicate rows all count, and streams work. The arithmetic is the engin
 operation for operation, so the labels are the engine's.
 """
 
+import json
+
 import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
@@ -28,8 +30,10 @@ def with_nearest(
     frame: DataFrame, row: Column, geometry: Geometry, centres: np.ndarray, name: str
 ) -> DataFrame:
     """`frame` with a struct of `costs` and `labels`, which is null where the array `row` is bad."""
-    table = frame.sparkSession.createDataFrame(
-        [(centres.astype("float64").tolist(),)], f"{_CENTRES} array<array<double>>"
+    # As JSON, since a DataFrame made from a list would need Python on the executors.
+    text = sql.lit(json.dumps(centres.astype("float64").tolist()))
+    table = frame.sparkSession.range(1).select(
+        sql.from_json(text, "array<array<double>>").alias(_CENTRES)
     )
     usable = (sql.size(row) == centres.shape[1]) & sql.forall(row, lambda x: _accepts(x, geometry))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 
 from gpukm import records
@@ -48,6 +48,8 @@ class Plan:
     clusters: int
     passes: int
     kinds: Sequence[type]
+    identity: Column | None = None
+    """A whole number that each row is known by."""
 
 
 @dataclass
@@ -58,13 +60,20 @@ class Engagement:
     plan: Plan
     cleanup: ExitStack
     reason: str | None = None
-    """Why passes run as jobs, once it is settled that they do."""
+    """Why passes have run as jobs, if any have had to."""
+    settled: bool = False
+    """Whether all further passes must."""
     modes: list[str] = field(default_factory=list)
     resident: "tuple[SparkDataset, ResidentJob] | None" = None
 
     def cached(self, frame: DataFrame) -> DataFrame:
         self.cleanup.callback(frame.unpersist)
         return frame.persist(StorageLevel.MEMORY_AND_DISK_DESER)
+
+    def fall_back(self, reason: str) -> None:
+        self.reason = reason
+        if self.plan.mode == "resident":
+            warnings.warn(f"The fit goes on by Spark jobs: {reason}.", RuntimeWarning, stacklevel=2)
 
     def free_slots(self) -> None:
         if self.resident:
@@ -87,6 +96,8 @@ def open_frame(cluster: Cluster, frame: DataFrame, plan: Plan) -> Iterator["Spar
     columns = {"partition": sql.spark_partition_id(), **features.columns}
     if plan.weight:
         columns["weight"] = weights(frame, plan.weight)
+    if plan.identity is not None:
+        columns["id"] = plan.identity
     if plan.cross_join:
         cross_join.require_euclidean(plan.geometry)
         columns["row"] = features.as_array()
@@ -97,6 +108,7 @@ def open_frame(cluster: Cluster, frame: DataFrame, plan: Plan) -> Iterator["Spar
 
     with cluster.small_batches(), ExitStack() as cleanup, np.errstate(all="ignore"):
         engagement = Engagement(cluster, plan, cleanup, None if plan.mode == "jobs" else bar)
+        engagement.settled = bool(bar) or plan.mode == "jobs"
         rows = engagement.cached(rows) if plan.cross_join else rows
         packed = mapped(
             rows.drop("row"), partial(tasks.pack, reader, cluster.chunk_bytes), plan.kinds
@@ -148,10 +160,12 @@ class SparkDataset(RemoteDataset):
         self, history: tuple[Call, ...], calls: tuple[Call, ...]
     ) -> Reply | None:
         engagement, job = self.engagement, None
-        if engagement.plan.mode == "jobs" or engagement.reason:
+        if engagement.settled:
             return None
         try:
             if (job := self._resident_job()) is None:
+                if not engagement.reason:
+                    engagement.fall_back("another resident fit has the slots")
                 return None
             if self.accounts_for_all(reply := job.hub.ask(history, calls)):
                 return reply
@@ -161,9 +175,8 @@ class SparkDataset(RemoteDataset):
         engagement.free_slots()
         if job and job.cancellation:
             raise job.cancellation
-        engagement.reason = reason
-        if engagement.plan.mode == "resident":
-            warnings.warn(f"The fit goes on by Spark jobs: {reason}.", RuntimeWarning, stacklevel=2)
+        engagement.settled = True
+        engagement.fall_back(reason)
         return None
 
     def _resident_job(self) -> ResidentJob | None:

@@ -3,12 +3,13 @@
 import secrets
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from pyspark.ml import Estimator
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable, DefaultParamsWriter
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 
 from gpukm.models.kmeans_parameters import to_json
 from gpukm.models.parameters import checked
@@ -28,7 +29,7 @@ class ClusteringEstimator(Stage, Estimator[Any], DefaultParamsReadable[Any], Def
     def __init_subclass__(cls, model: type[ClusteringModel] | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         if model is not None:
-            cls._model_kind, cls._engine = model, model._engine
+            cls._model_kind, cls._engine, cls._extras = model, model._engine, model._extras
             cls._derive(model._parameters, lambda _: True)
 
     def __init__(self, **params: Any) -> None:
@@ -40,13 +41,28 @@ class ClusteringEstimator(Stage, Estimator[Any], DefaultParamsReadable[Any], Def
         return self._set(**params)
 
     def _fit(self, dataset: DataFrame) -> ClusteringModel:
-        began, parameters = time.perf_counter(), self._in_python()
-        settings = checked(parameters)
-        geometry, passes = self._engine.geometry_for(settings), self._engine.passes_for(settings)
-        clusters = self._engine.clusters_for(settings)
-        source = self._get("featuresCols") or self._get("featuresCol")
-        with self._opened(dataset, source, geometry, clusters, passes) as rows:
-            fitted = self._engine.fit(rows, settings)
+        return self._fit_by(dataset, self._engine.fit)
+
+    def _fit_by(
+        self, dataset: DataFrame, fit: Callable[..., Any], identity: Column | None = None
+    ) -> ClusteringModel:
+        began, parameters, engine = time.perf_counter(), self._in_python(), self._engine
+        settings, source = (
+            checked(parameters),
+            self._get("featuresCols") or self._get("featuresCol"),
+        )
+        names = source if isinstance(source, list) else None
+        try:
+            engine.resolve(settings, names)
+            work = (
+                engine.geometry_for(settings),
+                engine.clusters_for(settings),
+                engine.passes_for(settings),
+            )
+        except ValueError as error:
+            raise ValueError(in_spark_terms(str(error))) from None
+        with self._opened(dataset, source, *work, identity=identity) as rows:
+            fitted = fit(rows, settings)
         fitted.summary = replace(
             fitted.summary,
             elapsed_millis=1000 * (time.perf_counter() - began),
@@ -54,9 +70,8 @@ class ClusteringEstimator(Stage, Estimator[Any], DefaultParamsReadable[Any], Def
             backend=", ".join(sorted({backend for _, backend in rows.tasks})),
         )
         for _, message in fitted.warnings(settings):
-            warnings.warn(in_spark_terms(message), RuntimeWarning, stacklevel=3)
+            warnings.warn(in_spark_terms(message), RuntimeWarning, stacklevel=4)
         model = self._model_kind()._resetUid(self.uid)
-        names = source if isinstance(source, list) else None
         model._hold(fitted, to_json(parameters), names, Execution.of(rows), dataset)
         return self._copyValues(model)
 

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from pyspark.ml import Model
+from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import Matrices, Matrix, Vector
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 
 from gpukm.data import inputs
@@ -78,11 +79,14 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
 
     def predict(self, value: Any) -> int:
         """The cluster of one vector, found on the driver."""
+        return int(self._of_one(value, "labels"))
+
+    def _of_one(self, value: Any, column: str) -> Any:
         row = inputs.read([value.toArray() if isinstance(value, Vector) else value])
         self._require_width(row.matrix.shape[1])
         with open_dataset(row, None, Placement("cpu"), len(self._fitted.centres), 1, True) as rows:
-            self._fitted.predict(rows)
-            return int(rows.column("labels")[0])
+            self._fitted.annotate(rows, (column,))
+            return rows.column(column)[0]
 
     def computeCost(self, dataset: DataFrame) -> float:
         """The sum of each row's divergence from its centre, weighted if `weightCol` is set."""
@@ -120,6 +124,14 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
         return names if names and not self.isSet("featuresCol") and one not in columns else one
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
+        return self._labelled(dataset, replace(self._fitted, summary=None))
+
+    def _predictions(self, frame: DataFrame) -> DataFrame:
+        """The training rows, with the labels that the fit gave them."""
+        return self.transform(frame)
+
+    def _labelled(self, dataset: DataFrame, fitted: Any, **extras: Column) -> DataFrame:
+        """`dataset` with the outputs of `fitted`, whose blocks also get the columns `extras`."""
         outputs = {self._get(p): spec for p, spec in self._outputs.items() if self._get(p)}
         taken = [name for name in outputs if name.lower() in map(str.lower, dataset.columns)]
         if taken or len(outputs) < sum(bool(self._get(param)) for param in self._outputs):
@@ -131,25 +143,33 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
             Features.of(dataset, self._source(dataset.columns)),
             self._get("handleInvalid"),
         )
-        fitted, kinds = self._fitted, dict([self._outputs["predictionCol"], *outputs.values()])
-        if self._get("assignmentStrategy") == "crossJoin":
+        kinds = dict([self._outputs["predictionCol"], *outputs.values()])
+        if self._joins():
             frame = transforming.in_sql(dataset, features, fitted, policy == "error", _FOUND)
         else:
             allowance = self._allowance(Cluster(dataset.sparkSession))
-            bare = replace(fitted, summary=None)
-            labeller = Labeller(bare, tuple(features.columns), kinds, policy == "error", allowance)
-            frame = transforming.in_python(
-                dataset, features, labeller, self._kinds(fitted.geometry), _FOUND
+            labeller = Labeller(
+                fitted, (*features.columns, *extras), kinds, policy == "error", allowance
             )
+            frame = transforming.in_python(
+                dataset, features, labeller, self._kinds(fitted.geometry), _FOUND, *extras.values()
+            )
+        # Spark would move a filter on an output below a join, and label rows that the join drops.
+        frame = frame.withColumn(_FOUND, sql.explode(sql.array(_FOUND)))
         if policy == "skip":
             frame = frame.where(sql.col(_FOUND)["labels"].isNotNull())
-        # With this, OneHotEncoder and VectorAssembler take the cluster for a category.
-        nominal = {"ml_attr": {"type": "nominal", "num_vals": len(fitted.centres)}}
-        found = [
-            sql.col(_FOUND)[column].alias(name, metadata=nominal if column == "labels" else {})
-            for name, (column, _) in outputs.items()
-        ]
+        found = [self._output(name, *spec) for name, spec in outputs.items()]
         return frame.select("*", *found).drop(_FOUND)
+
+    def _output(self, name: str, column: str, kind: str) -> Column:
+        values = sql.col(_FOUND)[column]
+        if kind == "vector":
+            return sql.when(values.isNotNull(), array_to_vector(values)).alias(name)
+        if column != "labels" or getattr(self._fitted, "limit", None) is not None:
+            return values.alias(name)
+        # With this, OneHotEncoder and VectorAssembler take the cluster for a category.
+        nominal = {"ml_attr": {"type": "nominal", "num_vals": len(self._fitted.centres)}}
+        return values.alias(name, metadata=nominal)
 
     def write(self) -> MLWriter:
         return _Writer(self)

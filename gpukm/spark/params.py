@@ -1,6 +1,5 @@
 """Spark's Params, derived from the parameters that each estimator declares once."""
 
-import json
 from collections.abc import Callable
 from dataclasses import Field, dataclass, fields
 from functools import partial
@@ -11,8 +10,7 @@ from pyspark.ml.linalg import Vector
 from pyspark.ml.param import Param, Params
 
 from gpukm.divergences import Divergence
-from gpukm.divergences.base import describe
-from gpukm.models.kmeans_parameters import from_json
+from gpukm.models.kmeans_parameters import from_json, spelled_out
 from gpukm.models.parameters import Check, Expected, one_of, parameter
 from gpukm.spark.engine.spelling import camel_case, in_spark_terms, param_name, snake_case
 
@@ -29,6 +27,7 @@ _PYTHON_ONLY = {"algorithm"}
 FOR_MODELS = {
     *("featuresCol", "featuresCols", "predictionCol", "distanceCol", "weightCol"),
     *("handleInvalid", "assignmentStrategy", "executionMode", "device", "memoryLimit"),
+    *("probabilityCol", "outlierScoreCol"),
 }
 """The Params that still have an effect after the fit, and so have setters on a model."""
 
@@ -73,12 +72,6 @@ class SparkParameters:
         "For a row that is null, NaN or outside the domain: error, skip, or keep (the fit skips "
         "it, and transform gives it nulls).",
     )
-    assignment_strategy: str = parameter(
-        "auto",
-        one_of("auto", "broadcast", "cross_join"),
-        "broadcast (which auto chooses) uses gpukm's kernels; cross_join uses Spark SQL, for "
-        "squared_euclidean only. The labels are the same.",
-    )
     execution_mode: str = parameter(
         "auto",
         one_of("auto", "resident", "jobs"),
@@ -87,15 +80,48 @@ class SparkParameters:
     )
 
 
+@dataclass
+class Strategy:
+    assignment_strategy: str = parameter(
+        "auto",
+        one_of("auto", "broadcast", "cross_join"),
+        "broadcast (which auto chooses) uses gpukm's kernels; cross_join uses Spark SQL, for "
+        "squared_euclidean only. The labels are the same.",
+    )
+
+
+@dataclass
+class Probabilities:
+    probability_col: Any = parameter("probability", _name, "Where transform puts a row's shares.")
+
+
+@dataclass
+class OutlierScores:
+    outlier_score_col: Any = parameter(
+        None, _name, "Where transform puts the distance, in multiples of the median."
+    )
+
+
+@dataclass
+class Identities:
+    id_col: str = parameter("id", _name, "The column of unique values that the pairs refer to.")
+
+
 class DerivedParams(Params):
     """A Param, a getter and perhaps a setter for each field of `_parameters` and of Spark's own."""
 
     _parameters: ClassVar[type]
+    _extras: ClassVar[tuple[type, ...]] = ()
+    """Dataclasses of further parameters that only Spark has."""
     _specs: ClassVar[dict[str, Field[Any]]]
 
     @classmethod
     def _derive(cls, parameters: type, settable: Callable[[str], bool]) -> None:
-        specs = (*fields(parameters), *fields(SparkParameters))
+        specs = [
+            spec for kind in (parameters, SparkParameters, *cls._extras) for spec in fields(kind)
+        ]
+        if not hasattr(parameters, "init"):
+            specs = [spec for spec in specs if spec.name != "initial_centers"]
         cls._parameters = parameters
         cls._specs = {param_name(s.name): s for s in specs if s.name not in _PYTHON_ONLY}
         # A Pipeline saves this path, so it must outlast any move between modules.
@@ -114,7 +140,7 @@ class DerivedParams(Params):
 
     def __init__(self) -> None:
         super().__init__()
-        defaults = {n: _SPARK_DEFAULTS.get(s.name, s.default) for n, s in self._specs.items()}
+        defaults = {n: _default(s) for n, s in self._specs.items()}
         self._setDefault(**{n: _spelled(v) for n, v in defaults.items() if v is not None})
 
     def _set(self, **values: Any) -> Self:
@@ -132,6 +158,12 @@ class DerivedParams(Params):
         super()._set(**values)
         return self
 
+    def copy(self, extra: Any = None) -> Self:
+        """Spark's own sets Params by the alphabet, so `featuresCols` would undo a `featuresCol`."""
+        twin = super().copy(extra)
+        chosen = {p.name: value for p, value in (extra or {}).items() if p.parent == self.uid}
+        return twin._set(**{n: chosen[n] for n in ("featuresCol", "featuresCols") if n in chosen})
+
     def _get(self, name: str) -> Any:
         return self.getOrDefault(name) if self.isDefined(name) else None
 
@@ -142,17 +174,30 @@ class DerivedParams(Params):
             for name, spec in self._specs.items()
             if spec in fields(self._parameters)
         }
-        values["init"] = self._get("initialCenters") or values["init"]
+        if "init" in values:
+            values["init"] = self._get("initialCenters") or values["init"]
         return self._parameters(**from_json(values))
 
     def _adopt(self, values: dict[str, Any]) -> None:
         """Set the Params from the engine's parameters, given as JSON values."""
         named = {param_name(n): _spelled(v) for n, v in values.items() if n not in _PYTHON_ONLY}
-        if isinstance(named["initMode"], list):
+        if isinstance(named.get("initMode"), list):
             named["initialCenters"] = named.pop("initMode")
-        if isinstance(values["divergence"], str):  # A custom one's name may hold anything.
-            named["divergence"] = values["divergence"]
+        for name in {
+            "divergence",
+            "divergences",
+        } & values.keys():  # A custom name may hold anything.
+            named[name] = values[name]
         self._set(**named)
+
+
+def _default(spec: Field[Any]) -> Any:
+    """Spark's usual default, where the parameter can take it."""
+    try:
+        spec.metadata["check"](default := _SPARK_DEFAULTS.get(spec.name, spec.default))
+    except Expected:
+        return spec.default
+    return default
 
 
 def _getter(name: str, text: str) -> Callable[[DerivedParams], Any]:
@@ -188,9 +233,8 @@ def _understood(check: Check, value: Any) -> Any:
 def _converted(name: str, check: Check, value: Any) -> Any:
     """A value that has passed its check, in a form that Spark can save as JSON."""
     if isinstance(value, Divergence):
-        kind, arguments = describe(value)
-        return {"name": kind, "parameters": json.loads(arguments)}
-    if name == "divergence" and isinstance(value, dict):
+        return spelled_out(value)
+    if name.startswith("divergence") and isinstance(value, dict):
         return value
     try:
         plain = check(_understood(check, value))

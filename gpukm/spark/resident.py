@@ -31,7 +31,9 @@ class ResidentJob:
         briefing: tasks.Briefing,
         kinds: Sequence[type],
     ) -> None:
-        self.hub = Hub(seats, *cluster.addresses, cluster.timeout)
+        self.hub = Hub(
+            seats, *cluster.addresses, cluster.timeout, int(cluster.setting("spark.gpukm.port", 0))
+        )
         self.cancellation: Exception | None = None
         """Spark's error, if someone else cancelled the job."""
         self._context, self._tag = cluster.session.sparkContext, f"gpukm-{uuid.uuid4().hex}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 
 from gpukm.divergences.geometry import Geometry
 from gpukm.errors import DeviceError
@@ -34,6 +34,7 @@ class Stage(DerivedParams):
         clusters: int,
         passes: int,
         weighted: bool = True,
+        identity: Column | None = None,
     ) -> Iterator[SparkDataset]:
         """`frame` as a Dataset. The engine's errors leave the context in Spark's terms."""
         if not hasattr(frame, "mapInArrow"):
@@ -47,12 +48,13 @@ class Stage(DerivedParams):
             weight=self._get("weightCol") if weighted else None,
             geometry=geometry,
             skip_invalid=self._get("handleInvalid") != "error",
-            cross_join=self._get("assignmentStrategy") == "crossJoin",
+            cross_join=self._joins(),
             mode=self._get("executionMode"),
             allowance=self._allowance(cluster),
             clusters=clusters,
             passes=passes,
             kinds=self._kinds(geometry),
+            identity=identity,
         )
         try:
             with open_frame(cluster, frame, plan) as dataset:
@@ -67,8 +69,14 @@ class Stage(DerivedParams):
             message = f"A task ran on the CPU, though Spark gave it a GPU: {dataset.remark}"
             warnings.warn(message, RuntimeWarning, stacklevel=5)
 
+    def _joins(self) -> bool:
+        """Whether rows are to be assigned in Spark SQL."""
+        return bool(
+            "assignmentStrategy" in self._specs and self._get("assignmentStrategy") == "crossJoin"
+        )
+
     def _allowance(self, cluster: Cluster) -> Allowance:
         return cluster.allowance(self._get("device"), byte_count(self._get("memoryLimit")))
 
     def _kinds(self, geometry: Geometry) -> tuple[type, ...]:
-        return self._engine, type(geometry.divergence)
+        return self._engine, *geometry.kinds

@@ -45,8 +45,8 @@ class TrainingSummary:
 
     @property
     def predictions(self) -> DataFrame:
-        """The training rows, transformed."""
-        predictions: DataFrame = self._model.transform(self._rows(None))
+        """The training rows, with the labels that the fit gave them."""
+        predictions: DataFrame = self._model._predictions(self._rows(None))
         return predictions
 
     def silhouette(self, sample: float = 0.1, seed: int = 0, dataset: Any = None) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 
 from gpukm.spark import cross_join
@@ -12,11 +12,16 @@ from gpukm.spark.columns import Features
 from gpukm.spark.engine.labelling import HANDLE_INVALID, Labeller
 from gpukm.spark.shipping import shipped
 
-_SQL_TYPES = {"int32": "int", "float64": "double"}
+_SQL_TYPES = {"int32": "int", "float64": "double", "vector": "array<double>"}
 
 
 def in_python(
-    frame: DataFrame, features: Features, labeller: Labeller, kinds: Sequence[type], name: str
+    frame: DataFrame,
+    features: Features,
+    labeller: Labeller,
+    kinds: Sequence[type],
+    name: str,
+    *extras: Column,
 ) -> DataFrame:
     """By a UDF. `mapInArrow` would send every column to Python, and block filter pushdown."""
     call = shipped(labeller, kinds)
@@ -34,11 +39,12 @@ def in_python(
     else:  # Before Spark 4.1.
         types = labeller.input_types(features.dtype)
         label = sql.pandas_udf(through_pandas, schema)
-    if features.vector is not None:
-        # Spark would feed the UDF straight from a columnar scan, and then fail on the vector type.
+    if '"udt"' in frame.schema.json():
+        # Spark would feed the UDF straight from a columnar scan, and then fail on a vector column.
         # This filter passes every row. `coalesce` would do too, but it can reorder partitions.
-        frame = frame.where(sql.coalesce(sql.unwrap_udt(features.vector)["type"], sql.lit(0)) < 2)
-    return frame.withColumn(name, label(*features.columns.values()))
+        first = sql.try_element_at(features.columns["values"], sql.lit(1))
+        frame = frame.where(sql.pmod(sql.hash(first), sql.lit(2)) < 2)
+    return frame.withColumn(name, label(*features.columns.values(), *extras))
 
 
 def in_sql(frame: DataFrame, features: Features, model: Any, strict: bool, name: str) -> DataFrame:

@@ -11,8 +11,10 @@ from gpukm.backends.cpu import jobs
 from gpukm.backends.cpu.cascade import Cascade, fine_scoring, scoring
 from gpukm.backends.cpu.jobs import READ, Job, Stage, in_place, part, source_of
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
+from gpukm.backends.cpu.pairs import Planes, compare_pairs
 from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
+from gpukm.backends.cpu.softmax import LANES, soft_sums
 from gpukm.backends.cpu.source import NO_ROWS, Source
 from gpukm.backends.cpu.sparse import direct, entropy, sums
 from gpukm.backends.cpu.sparse.medians import fill_medians
@@ -40,6 +42,7 @@ T = TypeVar("T")
 _NO_LABELS = np.empty(0, np.int32)
 _SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
+_SOFT_RUN = 4096
 
 
 class NumbaBackend(EntryBackend):
@@ -139,6 +142,66 @@ class NumbaBackend(EntryBackend):
             return costs
 
         return estimate
+
+    def nearer(self, rows: Rows, centres: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        if rows.by_entries or rows.geometry.manhattan or rows.geometry.can_outgrow_scores:
+            return super().nearer(rows, centres, pairs)
+        planes, second = Planes.of(rows.frame(centres), centres), np.zeros(len(rows), bool)
+
+        def compare(job: Job) -> np.ndarray:
+            span = job.span
+            return span.start + compare_pairs(
+                job.read(rows, None), planes, pairs[span], second[span]
+            )
+
+        close = self._map(compare, self._plan(rows, READ * (rows.width + 16), None))
+        self._compare(rows, centres, pairs, np.concatenate(close), second)
+        return self._mend_zero_rows(rows, second, None, False)
+
+    def soft_totals(
+        self, rows: Rows, centres: np.ndarray, beta: float, number_format: FixedPoint
+    ) -> tuple[np.ndarray, float]:
+        geometry, k = rows.geometry, len(centres)
+        if rows.by_entries or geometry.averages_gradients or geometry.features_by:
+            return super().soft_totals(rows, centres, beta, number_format)
+        frame = rows.frame(centres)
+        (axes, packed, _), unit = scoring(frame, frame.form(centres), np.float64), float(frame.unit)
+        row_costs, doubtful = self.row_costs(rows, frame), np.empty(len(rows), bool)
+        size = _SOFT_RUN if in_place(rows) else max(LANES, self.soft_tile // rows.width)
+        energies = np.zeros(-(-len(rows) // size))
+
+        def work(queue: Iterator[int]) -> np.ndarray:
+            totals = np.zeros((k, number_format.limbs, rows.width + 1), np.int64)
+            for run in queue:
+                span = slice(run * size, min((run + 1) * size, len(rows)))
+                weights = part(rows.weights, span, np.ones(span.stop - span.start))
+                per_row = weights, row_costs[span] * unit, doubtful[span]
+                source = jobs.job(rows, span, None).read(rows, None)
+                *sums, energies[run] = soft_sums(source, axes, packed, k, beta / unit, *per_row)
+                totals += number_format.of_sums(*sums)
+            return totals
+
+        totals = reduce(np.add, share(work, range(len(energies)), self.threads))
+        energy = float(energies.sum()) / unit
+        for start in range(0, len(index := np.flatnonzero(doubtful)), size):
+            rest = rows.part(index[start : start + size])
+            more, further = super().soft_totals(rest, centres, beta, number_format)
+            totals, energy = totals + more, energy + further
+        return totals, energy
+
+    def _shared_totals(
+        self, rows: Rows, shares: np.ndarray, number_format: FixedPoint
+    ) -> np.ndarray:
+        if not rows.by_entries:
+            return super()._shared_totals(rows, shares, number_format)
+        from scipy.sparse import csr_array
+
+        own = rows.values.trimmed()
+        points = csr_array(
+            (rows.geometry.transformed(own.values), own.indices, own.indptr), own.shape
+        )
+        scaled = shares if rows.scales is None else shares * rows.scales[:, None]
+        return number_format.of_sums((points.T @ scaled).T, shares.sum(axis=0))
 
     def accumulate(
         self,

@@ -6,6 +6,7 @@ form; its gradients and direct costs come from its own Python code, a tile at a 
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class CudaBackend(EntryBackend):
 
     name = "cuda"
     queue_depth = 8
-    largest_tile = 2**22
+    largest_tile, soft_tile = 2**22, 2**21
 
     def __init__(self, card: Card, workspace: int, fast: bool = True) -> None:
         # A quarter of the workspace is for tiles and lists. The rest may hold the fp16 copy.
@@ -48,6 +49,10 @@ class CudaBackend(EntryBackend):
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.card.activate()
+
+    def release(self) -> None:
+        with self.activate():
+            self.xp.get_default_memory_pool().free_all_blocks()
 
     def feed(self, parts: Sequence[Array | Csr]) -> Generator[Array | Csr, None, None]:
         if len(parts) < 2 or on_device(arrays_of(parts[0])[0]):
@@ -65,9 +70,10 @@ class CudaBackend(EntryBackend):
         self, rows: Rows, gradients: Callable[[Array], Array] | None
     ) -> Iterator[tuple[slice, Rows]]:
         """Spans of rows that the dense kernels can read. They need `gradients` of each point."""
-        if gradients is not None and not _has_functor(rows):
+        if _staged(rows, gradients):
             for span in self.spans(len(rows), rows.width + 8):
-                yield span, Rows(gradients(rows.points(span)), rows.weights_of(span))
+                points = rows.points(span)
+                yield span, Rows(gradients(points) if gradients else points, rows.weights_of(span))
         elif rows.sparse:
             for span in self.spans(len(rows), rows.width + 8):
                 yield span, rows.dense_part(span)
@@ -127,7 +133,8 @@ class CudaBackend(EntryBackend):
         if self.fast:
             frame = rows.frame(centres)
             packed = self.kernels.pack_centres(frame.form(centres), geometry.manhattan)
-            copy = self._half_copy(rows, frame) if wide and (native or not geometry.dual) else None
+            copies = wide and not _staged(rows, geometry.features_by)
+            copy = self._half_copy(rows, frame) if copies else None
         for span, part in self._parts(rows, geometry.features_by):
             cascade = Cascade(self.kernels, part, labels[span], halt)
             if self.fast:
@@ -168,6 +175,22 @@ class CudaBackend(EntryBackend):
             self.kernels.gradient_sums(part, number_format, labels[span], left, totals)
         return totals
 
+    def softmax(self, costs: Array, beta: float) -> tuple[Array, Array]:
+        results = self.xp.empty(costs.shape), self.xp.empty(len(costs))
+        self.kernels.softmax_rows(self.xp.ascontiguousarray(costs), beta, *results)
+        return results
+
+    def _shared_totals(self, rows: Rows, shares: Array, number_format: FixedPoint) -> Array:
+        if not rows.by_entries:
+            return super()._shared_totals(rows, shares, number_format)
+        xp, k = self.xp, shares.shape[1]
+        totals = xp.zeros((k, number_format.limbs, rows.width + 1), dtype="int64")
+        first = xp.zeros(len(rows), dtype="int32")
+        for j, weights in enumerate(xp.ascontiguousarray(shares.T)):
+            weighted = replace(rows, weights=weights)
+            self.kernels.sparse_sums(weighted, number_format, first, None, totals[j:])
+        return totals
+
     def entropy_gains(
         self, rows: Rows, index: Array, own: Array, table: EntropyTable
     ) -> tuple[Array, Array]:
@@ -204,6 +227,11 @@ class CudaBackend(EntryBackend):
 def _extent(keys: Array) -> Extent:
     low, negated_high, tiny = from_keys(keys.get())
     return Extent(low, -negated_high, tiny)
+
+
+def _staged(rows: Rows, gradients: Callable[[Array], Array] | None) -> bool:
+    """Whether Python code has to prepare the rows for the kernels."""
+    return rows.geometry.staged or (gradients is not None and not _has_functor(rows))
 
 
 def _has_functor(rows: Rows) -> bool:

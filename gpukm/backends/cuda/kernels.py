@@ -237,6 +237,10 @@ class Kernels:
         work = _warps(len(rows))
         self._stride("assign_direct", _functor(rows), work, *arguments)
 
+    def softmax_rows(self, costs: Array, beta: float, *results: Array) -> None:
+        arguments = costs, np.int64(len(costs)), np.int32(costs.shape[1]), np.float64(beta)
+        self._stride("softmax_rows", (), _warps(len(costs)), *arguments, *results)
+
     def sparse_survey(self, rows: Rows, extent: Array, stored: Array) -> None:
         self._stride("sparse_survey", (), _warps(len(rows)), *_sparse(rows), extent, stored)
 

@@ -70,6 +70,9 @@ class Allowance:
             room = self.container_bytes - psutil.Process().memory_info().rss
         else:  # Half of what is free, shared out by cores.
             room = psutil.virtual_memory().available * self.cores // (2 * psutil.cpu_count())
+        if hasattr(psutil, "RLIMIT_AS"):  # This is how Spark applies its `pyspark.memory`.
+            limit = (process := psutil.Process()).rlimit(psutil.RLIMIT_AS)[0]
+            room = room if limit < 0 else min(room, limit - process.memory_info().vms)
         return max(int(room), _ALWAYS_ROOM)
 
     def _limited(self, room: int) -> int:

@@ -27,9 +27,9 @@ class Hub:
     A second task for a seat, be it a retry or a speculative twin, waits until the first has gone.
     """
 
-    def __init__(self, seats: int, bind: str, host: str, timeout: float) -> None:
+    def __init__(self, seats: int, bind: str, host: str, timeout: float, port: int = 0) -> None:
         family = socket.getaddrinfo(bind, 0, type=socket.SOCK_STREAM)[0][0]
-        self._server = socket.create_server((bind, 0), family=family, backlog=socket.SOMAXCONN)
+        self._server = socket.create_server((bind, port), family=family, backlog=socket.SOMAXCONN)
         self._server.settimeout(_GLANCE_SECONDS)
         port = self._server.getsockname()[1]
         self.invitation = Invitation(host, port, timeout, secrets.token_bytes(32))
@@ -111,7 +111,10 @@ class Hub:
         with self._change:
             self._change.wait_for(lambda: queue or self._ended, patience)
             if self._ended or not queue:
-                late = f"task {seat} of {len(self._waiting)} found no free slot in {patience:.3g} s"
+                late = (
+                    f"task {seat} of {len(self._waiting)} found no free slot in {patience:.3g} s, "
+                    f"or a firewall keeps it from port {self.invitation.port} of the driver"
+                )
                 raise TasksLostError(self._ended or late)
             return queue.popleft()
 

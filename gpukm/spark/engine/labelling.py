@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpukm.algorithms.survey import acceptable_rows
+from gpukm import records
+from gpukm.algorithms.survey import acceptable_rows, check_rows
 from gpukm.arrays import to_host
 from gpukm.backends import Backend
 from gpukm.backends.selection import Job
@@ -26,7 +27,7 @@ class Labeller:
     model: Any
     inputs: tuple[str, ...]
     outputs: dict[str, str]
-    """The Arrow type of each."""
+    """The type of each: NumPy's, or `vector` for a number for each cluster."""
     strict: bool
     allowance: Allowance
     _backend: Backend | None = field(default=None, init=False)
@@ -41,15 +42,21 @@ class Labeller:
             raise ValueError(f"{in_spark_terms(message)} {HANDLE_INVALID}") from None
         columns = []
         for name, kind in self.outputs.items():
-            values = np.zeros(len(kept), kind)
-            values[kept] = found.get(name, 0)
-            columns.append(pa.array(values, mask=None if kept.all() else ~kept))
+            if kind == "vector":
+                cuts = np.append(0, kept.cumsum() * len(self.model.centres)).astype("int32")
+                values = found.get(name, np.empty(0)).astype("float64")
+                columns.append(pa.ListArray.from_arrays(cuts, values, mask=pa.array(~kept)))
+            else:
+                values = np.zeros(len(kept), kind)
+                values[kept] = found.get(name, 0)
+                columns.append(pa.array(values, mask=None if kept.all() else ~kept))
         return pa.StructArray.from_arrays(columns, list(self.outputs))
 
     def input_types(self, dtype: str) -> list[pa.DataType]:
         """The Arrow types of the inputs, where the features are of `dtype`."""
         lists = {"values": pa.list_(pa.type_for_alias(dtype)), "indices": pa.list_(pa.int32())}
-        return [lists.get(name, pa.int32()) for name in self.inputs]
+        others = {"size": pa.int32(), "weight": pa.float64(), "id": pa.int64()}
+        return [(lists | others)[name] for name in self.inputs]
 
     def _annotate(
         self, seat: Seat, columns: vectors.Columns
@@ -72,5 +79,28 @@ class Labeller:
                 if not kept.any():
                     return kept, {}
                 block = Block(self._backend, block.values[self._backend.xp.flatnonzero(good)])
-            self.model.annotate(LocalDataset([block]), tuple(self.outputs))
+            extras = {
+                name: self._backend.put(columns[name].to_numpy(zero_copy_only=False)[kept])
+                for name in {"weight", "id"} & columns.keys()
+            }
+            block.weights, block.columns.values = extras.pop("weight", None), extras
+            block.cache.drop("scales")
+            self.model.annotate(LocalDataset([block], np.dtype("float64")), tuple(self.outputs))
             return kept, {name: to_host(block.columns[name]).ravel() for name in self.outputs}
+
+
+@dataclass
+class ByRule:
+    """Stands for a model in a `Labeller`, and labels rows by a rule that a fit has made."""
+
+    model: Any
+    rule: bytes
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("centres", "geometry"):
+            return getattr(self.model, name)
+        raise AttributeError(name)
+
+    def annotate(self, dataset: LocalDataset, columns: tuple[str, ...]) -> None:
+        check_rows(dataset, self.model.geometry)
+        self.model.write(dataset, records.decode(self.rule, dataset.xp.asarray), columns)

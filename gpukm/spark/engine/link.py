@@ -44,7 +44,8 @@ class Link:
     @classmethod
     def to_driver(cls, invitation: Invitation, seat: int) -> "Link":
         address = invitation.host, invitation.port
-        link = cls(socket.create_connection(address, invitation.patience), invitation.timeout)
+        # It gives up before the driver does, so that the driver hears why.
+        link = cls(socket.create_connection(address, invitation.patience / 2), invitation.timeout)
         link.introduce(invitation.key, b"task", b"driver", seat)
         return link
 

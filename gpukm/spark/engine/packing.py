@@ -21,6 +21,10 @@ ASSIGNED = "assigned"
 """The column of the labels that Spark SQL has found."""
 
 
+class NoRowsError(ValueError):
+    """A DataFrame has no valid row."""
+
+
 @record
 class Tally:
     """What one partition holds. `first` and `odd` are a row's number in it, and its width."""
@@ -128,7 +132,7 @@ class Census(NamedTuple):
             seen, rows = seen + tally.seen, rows + tally.kept
         if not rows:
             cause = f"All {seen} rows are invalid" if seen else "The DataFrame has no rows"
-            raise ValueError(f"{cause}, so there is nothing to work on.")
+            raise NoRowsError(f"{cause}, so there is nothing to work on.")
         checksum = sum(tally.checksum for tally in tallies) % CHECKSUM_MODULUS
         nbytes, sparse = sum(t.nbytes for t in tallies), any(t.sparse for t in tallies)
         return cls(rows, width, nbytes, checksum, offsets, sparse)

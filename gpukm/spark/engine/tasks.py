@@ -46,14 +46,19 @@ class _Share:
         if not resident:  # Only one block is held at a time.
             blocks = job.input_bytes // min(size, _LARGEST_BLOCK) + 1
             job = replace(job.share(blocks), passes=job.passes * blocks)
+        self._loaded: list[tuple[Piece, Block]] = []
         self.station: Station = briefing.allowance.station(seat, job)
         size = size if self.station.backend.device == "cpu" else _LARGEST_BLOCK
         self._block_bytes = min(size, _LARGEST_BLOCK, self.station.room // 8)
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with self.station.backend.activate(), np.errstate(all="ignore"):
-            yield
+        try:
+            with self.station.backend.activate(), np.errstate(all="ignore"):
+                yield
+        finally:  # Spark keeps this process, and the next task may run in another.
+            self._loaded.clear()
+            self.station.backend.release()
 
     def blocks(self) -> Iterator[tuple[Piece, Block]]:
         backend, offsets = self.station.backend, self._briefing.offsets
@@ -70,8 +75,7 @@ class _Share:
 
     def loaded(self) -> list[tuple[Piece, Block]]:
         """All blocks at once, if they fit."""
-        blocks: list[tuple[Piece, Block]] = []
-        needed, room = 0.0, self.station.room
+        blocks, needed, room = self._loaded, 0.0, self.station.room
         for piece, block in self.blocks():
             job = replace(self._briefing.job, rows=len(piece))
             # Every block keeps totals, but only one at a time works on the centres.

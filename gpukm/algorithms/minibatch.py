@@ -1,0 +1,129 @@
+"""Mini-batch k-means (Sculley, WWW 2010), with scikit-learn's rule for stopping.
+
+Batches are small and passes can be dear, so many batches are fetched at once, and worked through
+beside the centres.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpukm.algorithms.history import Course, largest_movement
+from gpukm.algorithms.kmeans import Clustering, Start, conclude
+from gpukm.algorithms.online import Running
+from gpukm.algorithms.problem import Problem
+from gpukm.algorithms.progress import Progress
+from gpukm.algorithms.sampling import rows_at
+from gpukm.algorithms.seeding import Seeding
+from gpukm.arrays import Array
+from gpukm.backends.counter_rng import derive, uniform
+from gpukm.backends.rows import Rows
+
+_FETCH_VALUES, _FETCH_BATCHES = 2**22, 64
+_ROWS_TO_BE_SEEN = 20
+"""A cluster that has had no row after this many for each cluster is moved."""
+
+
+@dataclass(frozen=True)
+class BatchRules:
+    size: int
+    passes: int
+    patience: int | None
+
+
+def minibatch(
+    problem: Problem, start: Start, rules: BatchRules, progress: Progress
+) -> tuple[Clustering, int]:
+    """The best of the restarts, and the batches that it took."""
+
+    def attempt(number: int) -> tuple[Clustering, int]:
+        key = derive(start.seed, number, "batches")
+        sample = (
+            problem
+            if start.centres is not None
+            else problem.sample(3 * max(rules.size, start.k), key)
+        )
+        first = start.first(sample, number, rules.passes, progress)
+        with progress.stage("iterating", rules.passes, number) as advance:
+            return _run(problem, first, rules, key, advance)
+
+    return min(map(attempt, range(start.restarts)), key=lambda found: found[0].objective)
+
+
+def _run(
+    problem: Problem, first: Seeding, rules: BatchRules, key: int, on_pass: Callable[[], object]
+) -> tuple[Clustering, int]:
+    backend, n, k = problem.dataset.backend, problem.dataset.size, len(first.centres)
+    size = min(rules.size, n)
+    a_pass, a_look = -(-n // size), -(-_ROWS_TO_BE_SEEN * k // size)
+    state = Running.at(problem.geometry, first.centres, backend.xp.zeros(k))
+    watch, batches = (
+        _Watch(min(1.0, 2 * size / (n + 1)), rules.patience),
+        _batches(problem, size, key),
+    )
+    costs, movements, steps = list[float](), list[float](), 0
+    while len(costs) < rules.passes and not watch.stalled:
+        before, seen = state.centres, list[float]()
+        while len(seen) < a_pass and not watch.stalled:
+            rows, steps = next(batches), steps + 1
+            state, cost, weight = _absorb(problem, state, rows)
+            if steps % a_look == 0 and weight and not state.weights.all():
+                local = problem.of_rows(rows.values, rows.weights)
+                state = state.revived(local, local.named(state.centres), problem.weights.tiny[0])
+            seen.append(cost * n / size)
+            if steps > 1 and weight:  # The first batch only tells of the seeds.
+                watch.add(cost / weight)
+        costs.append(math.fsum(seen) / len(seen))
+        movements.append(float(largest_movement(backend, before, state.centres)))
+        on_pass()
+    reason = "no_improvement" if watch.stalled else "max_iter"
+    course = Course(np.array(costs), np.array(movements))
+    return conclude(problem, first, reason, course, problem.named(state.centres)), steps
+
+
+def _absorb(problem: Problem, state: Running, rows: Rows) -> tuple[Running, float, float]:
+    """The state after one batch, and the batch's cost and weight before it."""
+    backend, points = problem.dataset.backend, problem.geometry.points(state.centres)
+    labels, number_format = backend.assign(rows, points), problem.number_format
+    zeros = backend.xp.zeros((len(points), number_format.limbs, rows.width + 1), dtype="int64")
+    totals = backend.accumulate(rows, number_format, zeros, labels)
+    weights: Array = rows.weights
+    cost = float((backend.paired(rows, points, labels) * weights).sum())
+    return state.after(problem, totals, 1.0), cost, float(weights.sum())
+
+
+def _batches(problem: Problem, size: int, key: int) -> Iterator[Rows]:
+    """Rows drawn evenly, with replacement. They keep their weights."""
+    dataset, drawn = problem.dataset, 0
+    count = size * max(1, min(_FETCH_VALUES // (size * dataset.width), _FETCH_BATCHES))
+    while True:
+        draws = dataset.xp.arange(drawn, drawn := drawn + count, dtype="uint64")
+        numbers = (uniform(np.uint64(key), draws) * dataset.size).astype("int64")
+        pick = dataset.run(rows_at, problem.geometry, numbers)
+        rows = Rows(pick.values, pick.weights.copy(), pick.geometry, pick.scales)
+        for start in range(0, count, size):
+            yield rows.part(slice(start, start + size), same_frame=True)
+
+
+@dataclass
+class _Watch:
+    """A moving average of the batches' cost, and how long it has gone without a new low."""
+
+    rate: float
+    patience: int | None
+    average: float | None = None
+    lowest: float = math.inf
+    waited: int = 0
+
+    def add(self, cost: float) -> None:
+        self.average = (
+            cost if self.average is None else self.average + self.rate * (cost - self.average)
+        )
+        self.waited = 0 if self.average < self.lowest else self.waited + 1
+        self.lowest = min(self.lowest, self.average)
+
+    @property
+    def stalled(self) -> bool:
+        return self.patience is not None and self.waited >= self.patience

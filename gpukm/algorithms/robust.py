@@ -1,0 +1,208 @@
+"""k-means that far rows do not draw off.
+
+| `trim` | leaves out a share of the weight (Cuesta-Albertos, Gordaliza and Matrán, 1997) |
+| `noise` | leaves out rows beyond a multiple of the median distance (Davé, 1991) |
+| `mestimator` | weights rows by the biweight (Beaton and Tukey, 1974), zero from that multiple |
+
+A distance is the square root of a cost, so a multiple m of it is m² in costs.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from gpukm.algorithms.assignment import Centres, costs_of, labels_of
+from gpukm.algorithms.coverage import Seeds, coverage
+from gpukm.algorithms.kmeans_plus_plus import kmeans_plus_plus
+from gpukm.algorithms.problem import Problem
+from gpukm.algorithms.quantiles import RowValues, quantile
+from gpukm.algorithms.rule import Rule
+from gpukm.algorithms.sampling import sample_rows
+from gpukm.algorithms.seeding import Seeding, off_the_boundary, seed
+from gpukm.arrays import Array
+from gpukm.backends.counter_rng import derive
+from gpukm.backends.fixed_point import FixedPoint
+from gpukm.backends.rows import Rows
+from gpukm.data import Block, step
+from gpukm.data.steps import nothing
+from gpukm.records import record
+
+_SEEDING_ROWS, _SEEDING_ROWS_A_CLUSTER = 4000, 100
+_FIRST_SEEDS = 5
+_CAP_RATIO = 4
+"""In many dimensions all costs are alike, and a cap among them would hide a missed cluster."""
+
+
+@record
+class RowCosts:
+    """`RowValues`: each row's cost under its centre. `positive` leaves out rows that are on it."""
+
+    centres: Centres
+    positive: bool = False
+
+    def of(self, block: Block) -> tuple[Array, Array | None]:
+        costs, weights = costs_of(block, self.centres), block.rows(self.centres.geometry).weights
+        if self.positive:
+            weights = (costs > 0) * (1.0 if weights is None else weights)
+        return costs, weights
+
+
+@record
+class SeedCosts:
+    """`RowValues`: each row's cost under its nearest seed."""
+
+    seeds: Seeds
+
+    def of(self, block: Block) -> tuple[Array, Array | None]:
+        return coverage(block, self.seeds).costs, block.rows(self.seeds.geometry).weights
+
+
+@record
+class Trimmed(Centres):
+    """Rows that cost more than `limit` belong to no cluster."""
+
+    limit: float
+
+    def rows(self, block: Block) -> Rows:
+        rows = block.rows(self.geometry)
+        return replace(rows, weights=self._weighted(block, rows.weights))
+
+    def weights_in_cost(self, block: Block) -> Array:
+        return self._weighted(block, block.weights)
+
+    def _weighted(self, block: Block, weights: Array | None) -> Array:
+        return (costs_of(block, self) <= self.limit) * (1.0 if weights is None else weights)
+
+    def reported(self, block: Block) -> Array:
+        labels = labels_of(block, self).copy()
+        labels[costs_of(block, self) > self.limit] = -1
+        return labels
+
+    def totals(self, block: Block, number_format: FixedPoint, halt: Array | None) -> Array:
+        """Those of all rows, which are kept up to date cheaply, less those of the outliers."""
+        backend, rows = block.backend, block.rows(self.geometry)
+        totals, labels = super().totals(block, number_format, None), labels_of(block, self)
+        outliers = backend.xp.flatnonzero(costs_of(block, self) > self.limit)
+        for span in backend.spans(len(outliers), 1 + rows.width // 32):
+            part, zeros = rows.part(outliers[span]), backend.xp.zeros_like(totals)
+            totals = totals - backend.accumulate(part, number_format, zeros, labels[outliers[span]])
+        return totals
+
+
+@record
+class Biweighted(Trimmed):
+    """A row counts by (1 - cost / limit)²."""
+
+    def _weighted(self, block: Block, weights: Array | None) -> Array:
+        xp, costs = block.backend.xp, costs_of(block, self)
+        shares = xp.maximum(1 - costs / self.limit, 0.0) ** 2 if self.limit else xp.ones_like(costs)
+        return shares if weights is None else shares * weights
+
+    def totals(self, block: Block, number_format: FixedPoint, halt: Array | None) -> Array:
+        backend, rows = block.backend, self.rows(block)
+        zeros = backend.xp.zeros((len(self), number_format.limbs, rows.width + 1), dtype="int64")
+        return backend.accumulate(rows, number_format, zeros, labels_of(block, self))
+
+
+@dataclass
+class Robust(Rule):
+    mode: str
+    fraction: float
+    threshold: float
+    key: int
+    limit: float | None = None
+    """The cost beyond which a row did not count, in the last assignment."""
+
+    queues, has_own_cost = False, True
+
+    def apply(self, problem: Problem, centres: Array) -> Centres:
+        nearest = problem.named(centres)
+        if self.mode == "trim":
+            self.limit = quantile(problem, RowCosts(nearest), 1 - self.fraction, self.limit)
+        else:
+            guess = self.limit and self.limit / self.threshold**2
+            self.limit = median_cost(problem, nearest, guess) * self.threshold**2
+        kind = Biweighted if self.mode == "mestimator" else Trimmed
+        return kind(nearest.geometry, centres, nearest.number, self.limit)
+
+    def final(self, problem: Problem, centres: Array) -> Centres:
+        found = self.apply(problem, centres)
+        return (
+            Centres(found.geometry, centres, found.number) if self.mode == "mestimator" else found
+        )
+
+    def cost(self, problem: Problem, centres: Centres) -> float:
+        assert isinstance(centres, Trimmed)
+        largest = centres.limit * problem.weights.high[0]
+        exponent = min(61 - problem.dataset.size.bit_length() - math.frexp(largest)[1], 1000)
+        return math.ldexp(
+            problem.dataset.run(sum_losses, centres, self.mode, 2.0**exponent), -exponent
+        )
+
+    def spread(self, problem: Problem) -> float:
+        """The median cost from a middle point, since far rows would swell the mean."""
+        points = problem.dataset.run(sample_rows, problem.geometry, self.key, 64).points
+        return median_cost(
+            problem, problem.named(problem.stored(problem.geometry.middle(points)[None]))
+        )
+
+
+def median_cost(problem: Problem, centres: Centres, guess: float | None = None) -> float:
+    """If most rows are on their centres, it is that of the others."""
+    median = quantile(problem, RowCosts(centres), 0.5, guess)
+    return median or quantile(problem, RowCosts(centres, positive=True), 0.5)
+
+
+@step(add)
+def sum_losses(block: Block, centres: Trimmed, mode: str, factor: float) -> int:
+    """What the mode lowers. No row adds more than the limit, so whole numbers can hold it."""
+    xp, costs, limit = block.backend.xp, costs_of(block, centres), centres.limit
+    losses = costs * (costs <= limit) if mode == "trim" else xp.minimum(costs, limit)
+    if mode == "mestimator" and limit:
+        left = 1 - losses / limit
+        losses = (1 - left * left * left) * (limit / 3)
+    losses *= factor if block.weights is None else factor * block.weights
+    return int(xp.rint(losses, out=losses).astype("int64").sum())
+
+
+@step(nothing)
+def write_scores(block: Block, centres: Centres, median: float) -> None:
+    """Each row's distance from its nearest centre, in multiples of the median distance."""
+    xp, costs = block.backend.xp, costs_of(block, centres)
+    block.columns["scores"] = xp.where(costs > 0, xp.sqrt(costs / median), 0.0)
+
+
+def trimmed_seeding(
+    fraction: float,
+    problem: Problem,
+    k: int,
+    method: str,
+    rounds: int,
+    key: int,
+    on_seed: Callable[[], object],
+) -> Seeding:
+    """Greedy k-means++ on a sample, with costs capped by the worst of the rows not trimmed.
+
+    Plain k-means++ spends its seeds on outliers. Here one gains only its own capped cost, and a
+    cluster that has no seed yet gains that many times over.
+    """
+    if method == "random":
+        return seed(problem, k, method, rounds, key, on_seed)
+    local = problem.sample(max(_SEEDING_ROWS, _SEEDING_ROWS_A_CLUSTER * k), derive(key, "sample"))
+    as_seeds = partial(off_the_boundary, local)
+    firsts = as_seeds(local.dataset.run(sample_rows, local.geometry, key, _FIRST_SEEDS).points)
+    first = firsts[int(np.argmin([median_cost(local, local.named(one[None])) for one in firsts]))]
+    caps = [math.inf]
+
+    def cap(seeds: Seeds) -> float:
+        costs: RowValues = SeedCosts(seeds)
+        caps.append(_CAP_RATIO * quantile(local, costs, max(1 - 2 * fraction, 0.5)) or caps[-1])
+        return caps[-1]
+
+    tries = min(31, 8 + 2 * int(math.log(k)))
+    points = kmeans_plus_plus(local, k, key, as_seeds, on_seed, tries, first, cap)
+    return Seeding(problem.stored(points), "k-means++", rounds)

@@ -1,0 +1,60 @@
+"""From checked parameters to the terms that the algorithms take."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from gpukm.algorithms.hartigan import suits_hartigan
+from gpukm.algorithms.kmeans import PARTITION, Start
+from gpukm.algorithms.lloyd import LloydRules
+from gpukm.algorithms.problem import Problem
+from gpukm.algorithms.progress import Progress
+from gpukm.arrays import Array
+
+_SHORTEST_CENTRE = 1e-30
+
+
+def rules_of(settings: SimpleNamespace) -> LloydRules:
+    empty_cluster = getattr(settings, "empty_cluster", LloydRules.empty_cluster)
+    return LloydRules(settings.max_iter, settings.tol, settings.convergence, empty_cluster)
+
+
+def progress_of(settings: SimpleNamespace) -> Progress:
+    return Progress(settings.verbose, 1 if is_fixed_start(settings) else settings.n_init)
+
+
+def is_fixed_start(settings: SimpleNamespace) -> bool:
+    """Whether the parameters leave nothing to chance, so that one run is enough."""
+    given = not isinstance(getattr(settings, "init", ""), str)
+    by_chance = getattr(settings, "empty_cluster", "") == "reseed_random"
+    return given and not by_chance and not hasattr(settings, "batch_size")
+
+
+def start_of(problem: Problem, settings: SimpleNamespace, seed: int, k: int | None = None) -> Start:
+    k, rounds = k or settings.n_clusters, getattr(settings, "init_steps", 1)
+    if isinstance(init := getattr(settings, "init", "auto"), str):
+        refines = init == getattr(settings, "refine", False) == "auto" and k > 1
+        method = PARTITION if refines and suits_hartigan(problem) else init
+        return Start(k, method, rounds, settings.n_init, seed)
+    restarts = 1 if is_fixed_start(settings) else settings.n_init
+    return Start(k, "given", rounds, restarts, seed, _given(problem, init, k))
+
+
+def _given(problem: Problem, centres: np.ndarray, k: int) -> Array:
+    geometry, width = problem.geometry, problem.dataset.width
+    if centres.shape != (k, width):
+        raise ValueError(
+            f"init has shape {centres.shape}, but {k} clusters of rows with {width} features need "
+            f"{(k, width)}. Change init, or n_clusters."
+        )
+    for domain, owner in geometry.domains():
+        domain.check(centres, "init", owner)
+    if geometry.spherical:  # Only the direction counts, and a very short row would lose it.
+        short = abs(centres).max(axis=1, keepdims=True) < _SHORTEST_CENTRE
+        centres = np.where(short, geometry.divergence.grad(centres), centres)
+    centres = centres.astype(problem.dtype)
+    if not np.isfinite(centres).all():
+        raise ValueError("init has values too large for float32, in which X is. Rescale init.")
+    if geometry.spherical and not centres.any(axis=1).all():
+        raise ValueError("init has a row of zeros, but a spherical centre needs a direction.")
+    return problem.dataset.xp.asarray(centres)
