@@ -15,11 +15,15 @@ import click
 
 from bench import markdown
 from bench.cpu import suites as cpu
+from bench.cpu.inputs import inputs, streaming, text
 from bench.cpu.suites import Case, Options
+from bench.cpu.variants import growth, overheads, variants
 from bench.problems import Shape
 from bench.spark.suite import spark
 
-SUITES = cpu.SUITES | {"spark": spark}
+SUITES = cpu.SUITES | {
+    suite.__name__: suite for suite in (inputs, streaming, text, variants, overheads, growth, spark)
+}
 _PACKAGES = ("gpukm", "numpy", "numba", "scikit-learn", "faiss-cpu", "superkmeans", "pyspark")
 _METHOD = """\
 Each library runs in its own process, and they take turns. A warm time is the best of the repeats,
@@ -78,7 +82,7 @@ def main(suites: tuple[str, ...], output: Path, **settings: Any) -> None:
     figures: dict[str, Any] = {"machine": machine, "options": asdict(options), "suites": {}}
     output.parent.mkdir(parents=True, exist_ok=True)
     failed = False
-    for name in suites or [name for name in SUITES if name != "data" or options.data]:
+    for name in suites or [name for name in SUITES if name not in ("data", "text") or options.data]:
         cases = _run_suite(name, options)
         failed |= any(row.verdict == "gpukm failed" for case in cases for row in case.comparisons)
         figures["suites"][name] = [_as_json(case) for case in cases]

@@ -48,7 +48,11 @@ class Comparison:
 
 
 def speed_up(
-    case: str, ours: Measurement, peers: Sequence[Measurement], target: float | None
+    case: str,
+    ours: Measurement,
+    peers: Sequence[Measurement],
+    target: float | None,
+    tolerance: float | None = None,
 ) -> Comparison:
     """How many times faster we are than the fastest peer. It counts only at equal quality."""
     row = Comparison(case, ours.seconds, target=None if target is None else f"≥ {target:g}×")
@@ -64,14 +68,20 @@ def speed_up(
     same_work = ours.shared_start and peer.shared_start and ours.iterations == peer.iterations
     if _busy(ours, *finished):
         row.verdict = "machine too busy to count"
-    elif not (same_work or ours.cost <= COST_TOLERANCE * peer.cost):
+    elif not (same_work or ours.cost <= (tolerance or COST_TOLERANCE) * peer.cost):
         row.verdict = "cost too high to count"
     elif target is not None:
         row.verdict = "met" if row.ratio >= target else "missed"
     return row
 
 
-def slow_down(case: str, ours: Measurement, base: Measurement, limit: float | None) -> Comparison:
+def slow_down(
+    case: str,
+    ours: Measurement,
+    base: Measurement,
+    limit: float | None,
+    same_iterations: bool = True,
+) -> Comparison:
     """How many times longer one of our fits takes than another, at the same iteration count."""
     row = Comparison(case, ours.seconds, target=None if limit is None else f"≤ {limit:g}×")
     if ours.error or base.error:
@@ -81,7 +91,7 @@ def slow_down(case: str, ours: Measurement, base: Measurement, limit: float | No
     row.ratio = ours.seconds / base.seconds
     if _busy(ours, base):
         row.verdict = "machine too busy to count"
-    elif not ours.iterations == base.iterations == ITERATIONS:
+    elif same_iterations and not ours.iterations == base.iterations == ITERATIONS:
         row.verdict = "converged too early to count"
     elif limit is not None:
         row.verdict = "met" if row.ratio <= limit else "missed"

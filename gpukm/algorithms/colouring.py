@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_GROWTH, _MOST_ROUNDS = 1.6, 400
-_SEARCH_STEPS = 300_000
+_GROWTH, _MOST_ROUNDS = 0.6, 2000
+_SEARCH_STEPS = 100_000
 
 
 class Graph(NamedTuple):
@@ -69,7 +69,10 @@ def descend(
         for node in visited if raising else queue:
             for at in range(starts[node], starts[node + 1]):
                 if labels[neighbours[at]] == labels[node] and not waiting[node]:
-                    fines[edges[at]] *= _GROWTH
+                    # By a ratio until it could move this node anywhere, and then by equal steps.
+                    reach = costs[node].max() - costs[node].min()
+                    rise = _GROWTH * fines[edges[at]]
+                    fines[edges[at]] += min(rise, reach) if reach else rise
                     waiting[node] = True
                     queue.append(node)
         if not queue:
@@ -83,21 +86,21 @@ def swap_chains(costs: np.ndarray, labels: np.ndarray, graph: Graph) -> None:
     """
     starts, neighbours, _, _ = graph
     k = costs.shape[1]
-    tried = np.full(len(labels), -1)
+    tried, chain_of = np.full(len(labels), -1), np.full(len(labels), -1)
     for first in range(len(labels)):
         own, other = labels[first], costs[first].argmin()
         pair = min(own, other) * k + max(own, other)
         if other == own or tried[first] == pair:
             continue
         chain, change, done = [first], 0.0, 0
-        tried[first] = pair
+        chain_of[first] = first
         while done < len(chain):
             node, done = chain[done], done + 1
             opposite = own + other - labels[node]
             change += costs[node, opposite] - costs[node, labels[node]]
             for near in neighbours[starts[node] : starts[node + 1]]:
-                if labels[near] == opposite and tried[near] != pair:
-                    tried[near] = pair
+                if labels[near] == opposite and chain_of[near] != first:
+                    chain_of[near] = first
                     chain.append(near)
         for node in chain:
             tried[node] = pair if change >= 0 else -1

@@ -6,7 +6,7 @@ beside the centres.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,8 +22,9 @@ from gpukm.backends.counter_rng import derive, uniform
 from gpukm.backends.rows import Rows
 
 _FETCH_VALUES, _FETCH_BATCHES = 2**22, 64
-_ROWS_TO_BE_SEEN = 20
-"""A cluster that has had no row after this many for each cluster is moved."""
+_ROWS_TO_BE_SEEN = 10
+"""Idle centres are looked for after this many rows for each cluster."""
+_IDLE_WEIGHT, _IDLE_GAIN = 0.01, 0.1
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,8 @@ def _run(
         while len(seen) < a_pass and not watch.stalled:
             rows, steps = next(batches), steps + 1
             state, cost, weight = _absorb(problem, state, rows)
-            if steps % a_look == 0 and weight and not state.weights.all():
-                local = problem.of_rows(rows.values, rows.weights)
-                state = state.revived(local, local.named(state.centres), problem.weights.tiny[0])
+            if steps % a_look == 0 and weight:
+                state = _reassigned(problem, state, rows, cost / weight, derive(key, steps))
             seen.append(cost * n / size)
             if steps > 1 and weight:  # The first batch only tells of the seeds.
                 watch.add(cost / weight)
@@ -92,6 +92,31 @@ def _absorb(problem: Problem, state: Running, rows: Rows) -> tuple[Running, floa
     weights: Array = rows.weights
     cost = float((backend.paired(rows, points, labels) * weights).sum())
     return state.after(problem, totals, 1.0), cost, float(weights.sum())
+
+
+def _reassigned(
+    problem: Problem, state: Running, rows: Rows, mean_cost: float, key: int
+) -> Running:
+    """With idle centres moved to random rows: those that take few rows, and save them little.
+
+    scikit-learn looks at the first alone, and so gives up a small cluster however far off it is.
+    """
+    backend, geometry, weights = problem.dataset.backend, problem.geometry, state.weights
+    xp, points = backend.xp, geometry.points(state.centres)
+    if not len(idle := xp.flatnonzero(weights < _IDLE_WEIGHT * weights.max())):
+        return state
+    gaps = backend.nearest(Rows(points[idle], None, replace(geometry, transform=None)), points, 2)[
+        1
+    ]
+    idle = idle[weights[idle] * gaps[:, 1] < _IDLE_GAIN * mean_cost * weights.mean()]
+    if not len(idle):
+        return state
+    index, times = backend.race(rows, None, key, 0, len(idle))
+    index = index[times < xp.inf]
+    # With a little weight, a moved centre has time to find rows before it is judged again.
+    return state.moved(
+        problem, idle[: len(index)], rows.points(index), 2 * _IDLE_WEIGHT * weights.max()
+    )
 
 
 def _batches(problem: Problem, size: int, key: int) -> Iterator[Rows]:

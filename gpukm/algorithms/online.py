@@ -46,16 +46,19 @@ class Running:
 
     def revived(self, problem: Problem, assigned: Centres, row_weight: float) -> "Running":
         """With each dead cluster moved to one of the rows that were farthest from their centres."""
-        xp, geometry = problem.dataset.xp, problem.geometry
+        xp = problem.dataset.xp
         if not len(dead := xp.flatnonzero(self.weights < _FORGOTTEN * row_weight)):
             return self
         pick = problem.dataset.run(pick_outsiders, assigned, 2 * len(dead), None)
         _, distinct = np.unique(to_host(pick.points), axis=0, return_index=True)
         points = pick.points[xp.asarray(np.sort(distinct)[: len(dead)])]
-        new = Running.at(geometry, problem.stored(off_the_boundary(problem, points)), 0.0)
-        result, dead = (
-            Running(self.centres.copy(), self.means.copy(), self.weights.copy()),
-            dead[: len(points)],
+        return self.moved(problem, dead[: len(points)], points, 0.0)
+
+    def moved(self, problem: Problem, clusters: Array, points: Array, weight: Array) -> "Running":
+        """With some clusters started again at `points`."""
+        new = Running.at(
+            problem.geometry, problem.stored(off_the_boundary(problem, points)), weight
         )
-        result.centres[dead], result.means[dead], result.weights[dead] = new.centres, new.means, 0.0
-        return result
+        centres, means, weights = self.centres.copy(), self.means.copy(), self.weights.copy()
+        centres[clusters], means[clusters], weights[clusters] = new.centres, new.means, weight
+        return Running(centres, means, weights)

@@ -32,7 +32,7 @@ from gpukm.data.steps import nothing
 from gpukm.records import record
 
 _SEEDING_ROWS, _SEEDING_ROWS_A_CLUSTER = 4000, 100
-_FIRST_SEEDS = 5
+_FIRST_SEEDS, _TRIES = 5, 31
 _CAP_RATIO = 4
 """In many dimensions all costs are alike, and a cap among them would hide a missed cluster."""
 
@@ -203,6 +203,5 @@ def trimmed_seeding(
         caps.append(_CAP_RATIO * quantile(local, costs, max(1 - 2 * fraction, 0.5)) or caps[-1])
         return caps[-1]
 
-    tries = min(31, 8 + 2 * int(math.log(k)))
-    points = kmeans_plus_plus(local, k, key, as_seeds, on_seed, tries, first, cap)
+    points = kmeans_plus_plus(local, k, key, as_seeds, on_seed, _TRIES, first, cap)
     return Seeding(problem.stored(points), "k-means++", rounds)

@@ -52,7 +52,8 @@ class _WithinPairs(Rule):
         return replace(self.first, values=centres, number=problem.dataset.fresh_number())
 
     def spread(self, problem: Problem) -> float:
-        return self.typical_cost
+        # So a split ends when an update gains less than about `tol` of its cost.
+        return float(self.typical_cost * problem.dataset.width)
 
 
 class Halves(NamedTuple):
