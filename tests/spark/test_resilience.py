@@ -20,6 +20,7 @@ from pyspark.sql import functions as sql
 import gpukm
 from gpukm.divergences.geometry import EUCLIDEAN
 from gpukm.spark import GeneralizedKMeans, cluster, jobs
+from gpukm.spark.resident import ONE_AT_A_TIME
 
 X = samples.cloud(n=300)
 EXPECTED = local_fit(X, 3, max_iter=6)
@@ -161,6 +162,16 @@ def test_fits_from_several_threads(table):
     with ThreadPoolExecutor(3) as pool:
         for model in pool.map(fit, [table] * 3, timeout=300):
             assert_same_fit(model, EXPECTED)
+
+
+def test_a_fit_says_when_another_has_the_slots(table):
+    with ONE_AT_A_TIME, pytest.warns(RuntimeWarning, match="another resident fit"):
+        summary = (
+            GeneralizedKMeans(initialCenters=X[:2], maxIter=1, executionMode="resident")
+            .fit(table)
+            .summary
+        )
+    assert (summary.executionMode, "another" in summary.fallbackReason) == ("jobs", True)
 
 
 def test_2000_partitions(spark):

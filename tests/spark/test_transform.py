@@ -68,6 +68,7 @@ def test_a_cross_join_runs_no_python(spark, loaded, capsys):
     plan = capsys.readouterr().out
     assert "Cross" in plan
     assert "Python" not in plan
+    assert plan.count("ExistingRDD") <= 1  # The rows themselves, but not the centres.
 
 
 def test_a_parquet_scan_keeps_its_filter(spark, model, tmp_path, capsys):
@@ -134,3 +135,29 @@ def test_a_cross_validator_picks_the_true_k(spark, tmp_path):
     found = CrossValidatorModel.load(str(tmp_path / "search"))
     assert (found.bestModel.getK(), found.bestModel.summary.clusterSizes) == (3, [20] * 3)
     assert found.avgMetrics[1] > 0.99 > found.avgMetrics[0]
+
+
+@pytest.mark.portable
+def test_a_parquet_scan_with_a_vector_beside_the_features(spark, tmp_path):
+    frame(spark, samples.cloud()).write.parquet(str(tmp_path / "rows"))
+    table = spark.read.parquet(str(tmp_path / "rows"))
+    result = GeneralizedKMeans(featuresCols=["id"], maxIter=1).fit(table).transform(table)
+    assert len({*column(result)}) == 2
+
+
+def test_a_filter_on_the_prediction_meets_only_the_rows_given(spark):
+    model = GeneralizedKMeans(maxIter=1).fit(frame(spark, samples.cloud(d=2)))
+    table = frame(spark, [[1.0, 2.0], None]).join(spark.createDataFrame([(0,)], "id long"), "id")
+    assert model.transform(table).where("prediction >= 0").count() == 1
+    plan = model.setHandleInvalid("skip").transform(table)._jdf.queryExecution().executedPlan()
+    assert plan.toString().count("ArrowEvalPython") == 1
+
+
+def test_a_param_map_can_change_from_several_columns_to_one(spark):
+    estimator = GeneralizedKMeans(featuresCols=["id"], maxIter=1)
+    assert (
+        estimator.fit(
+            frame(spark, samples.cloud()), {estimator.featuresCol: "features"}
+        ).numFeatures
+        == 3
+    )
