@@ -13,7 +13,7 @@ FAMILY = {
     "xmeans": ("XMeans", {"max_k": 4}),
     "isodata": (
         "ISODATA",
-        {"n_clusters": 2, "max_std": 50.0, "min_distance": 0.1, "min_cluster_size": 25},
+        {"n_clusters": 5, "max_std": 50.0, "min_distance": 0.1, "min_cluster_size": 7},
     ),
     "soft": ("SoftKMeans", {"n_clusters": 3}),
     "streaming": ("StreamingKMeans", {"n_clusters": 3}),

@@ -83,6 +83,7 @@ def isodata(
     seen = set[tuple[int, ...]]()
     with progress.stage("splitting and merging", _MOST_ROUNDS, 0) as advance:
         for turn in range(_MOST_ROUNDS):
+            advance()
             if (state := (turn % 2, *sorted(shape.sizes))) in seen:
                 if (looser := _loosened(limits, given)) == limits:
                     break
@@ -93,7 +94,6 @@ def isodata(
                 break
             first = shape.found.seeding._replace(centres=_changed(problem, shape, limits, turn))
             shape = ruler.measure(improve(problem, first, rules, derive(start.seed, "round", turn)))
-            advance()
     return best.found, limits, not best.faults(limits)
 
 

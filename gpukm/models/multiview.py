@@ -153,8 +153,18 @@ class MultiViewModel(KMeansModel):
             spread = cluster_costs(dataset, alone, problem.weights).total / float(
                 problem.overall.weights[0]
             )
-            views.append(view._replace(weight=1 / spread if spread else 1.0))
+            views.append(view._replace(weight=1 / _unless_rounding(spread, view, problem)))
         return replace(problem, geometry=geometry.with_views(views))
+
+
+def _unless_rounding(spread: float, view: View, problem: Problem) -> float:
+    """A constant view has no spread to divide by, though rounding may seem to give it some."""
+    size = float(view.formula.magnitude(problem.overall.means[0, view.columns]))
+    return (
+        spread
+        if spread > size * (2.0**-90 if view.geometry.quadratic else 2.0**-48)
+        else max(size, 1.0)
+    )
 
 
 def _runs(columns: list[int]) -> Runs:

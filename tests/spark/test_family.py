@@ -99,7 +99,7 @@ def test_balanced_labels_part_duplicates_and_skip_invalid_rows(spark):
 
 def test_constraint_errors_name_the_ids(spark):
     estimator, table = on_spark(spark, "constrained", k=2), named_rows(spark)
-    with pytest.raises(ValueError, match="impossible.* rows ('row [234]'(, )?){3}"):
+    with pytest.raises(ValueError, match=r"impossible.* rows ('row [234]'(, )?){3}"):
         estimator.fit(table)
     with pytest.raises(ValueError, match="lacks: 'row 20'"):
         estimator.fit(table.where("id < 15"))

@@ -173,13 +173,18 @@ def test_bad_rows_are_named_and_progress_is_shown(kind, capsys):
         fitted(kind, X)
 
 
+def excused(estimator):
+    reason = "It takes whatever has predict_proba for a classifier of two or four classes."
+    checks = "check_estimator_sparse_array", "check_estimator_sparse_matrix"
+    return EXCUSED | dict.fromkeys(checks if hasattr(estimator, "predict_proba") else (), reason)
+
+
 @parametrize_with_checks(
     [
         getattr(gpukm, name)(device="numpy", **{"max_k": 4} if name == "XMeans" else {})
         for name in sorted({name for name, _ in FAMILY.values()})
     ],
-    expected_failed_checks=lambda _: EXCUSED,
-    xfail_strict=False,
+    expected_failed_checks=excused,
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_estimator_checks(estimator, check, monkeypatch):

@@ -55,7 +55,7 @@ def test_the_strategy_chooses_what_is_split(strategy, sizes):
 def test_splits_go_one_at_a_time_by_cost_however_lopsided_the_tree():
     X = np.concatenate([[0.0, 1e-3], 1e6 + 10.0 ** np.arange(6)])[:, None]
     labels = BisectingKMeans(6, random_state=0).fit(X).labels_
-    assert references.same_partition(labels, [0, 0, 1, 1, 2, 3, 4, 5])
+    assert references.same_partition(labels, np.array([0, 0, 1, 1, 2, 3, 4, 5]))
 
 
 def test_a_cluster_of_one_repeated_row_is_passed_over():

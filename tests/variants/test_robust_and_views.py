@@ -1,5 +1,7 @@
 """RobustKMeans, its quantiles, and MultiViewKMeans."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -66,6 +68,9 @@ def test_one_step_is_the_formula(device, mode, name):
         np.maximum(1 - costs / limit, 0) ** 2 if mode == "mestimator" else costs <= limit
     )
     expected = [references.centre(name, X, counted * (labels == j)) for j in range(2)]
+    if name == "l1" and mode == "mestimator":  # That reference repeats rows by their weights.
+        median = partial(np.quantile, X, 0.5, 0, method="inverted_cdf")
+        expected = [median(weights=counted * (labels == j)) for j in range(2)]
     np.testing.assert_allclose(model.fit(X, sample_weight=weights).cluster_centers_, expected)
 
 

@@ -144,7 +144,7 @@ def test_many_constraints_hold_and_help(numba, n, k, count):
 def test_a_search_that_gives_up_says_so(monkeypatch):
     monkeypatch.setattr(colouring, "_SEARCH_STEPS", 0)
     monkeypatch.setattr(colouring, "_MOST_ROUNDS", 3)
-    pairs = [(a, b) for a, b in np.random.default_rng(0).integers(60, size=(190, 2)) if a != b]
+    pairs = [(a, b) for a, b in np.random.default_rng(0).integers(60, size=(230, 2)) if (a - b) % 3]
     with pytest.raises(ValueError, match=r"are unsolved.*among rows \d+, .*soft"):
         ConstrainedKMeans(3, device="numpy", random_state=0).fit(samples.cloud(), cannot_link=pairs)
 
