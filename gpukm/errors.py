@@ -7,3 +7,7 @@ class DeviceError(RuntimeError):
 
 class ModelFormatError(ValueError):
     """A folder is not a saved model, is damaged, or comes from a newer release."""
+
+
+class NoRowsError(ValueError):
+    """No row is valid and has weight. A model that takes batches passes over such a one."""

@@ -24,7 +24,7 @@ struct Nearest {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
     assign_direct(Rows rows, const double* centres, int k, RowList list, int* labels) {
     __shared__ PairScratch scratch[THREADS / WARP];
     const int size = list.size(rows.count);
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
     recheck_candidates(Rows rows, const double* centres, RowList list, int capacity,
                        const int* candidate_counts, const int* candidates, int* labels,
                        RowList too_many) {

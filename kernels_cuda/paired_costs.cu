@@ -4,7 +4,7 @@
 // 32 pairs. Limited by memory bandwidth, or by the logarithm where float64 is slow.
 #include "direct_cost.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
     paired_costs(Rows rows, const double* centres, const int* labels, const long long* index,
                  long long count, double* costs) {
     __shared__ PairScratch scratch[THREADS / WARP];

@@ -51,6 +51,8 @@ _KINDS: dict[str, Callable[[np.ndarray, Path], Any]] = {
     "Arrow lists": lambda X, _: _lists(X),
     "Fortran order": lambda X, _: np.asfortranarray(X),
     "float16": lambda X, _: X.astype("float16"),
+    "JAX, by DLPack": lambda X, _: import_module("jax.numpy").asarray(X),
+    "JAX bfloat16": lambda X, _: import_module("jax.numpy").asarray(X, "bfloat16"),
     "uint8": lambda X, _: X.astype("uint8"),
     "int64": lambda X, _: X.astype("int64"),
     ".npy": _npy,

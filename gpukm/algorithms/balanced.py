@@ -152,7 +152,7 @@ class Balanced(Rule):
         held = np.zeros((k, len(pick)), "int64")
         held[own, rows] = copies
         targets, prices = limits.targets(sizes, self.prices), np.append(self.prices, 0.0)
-        solve = dataset.backend.compiled(transport)
+        solve = dataset.backend.compiled(transport, costs.size)
         solved = solve(costs, held, sizes, targets, prices, limits.low, limits.high, limits.penalty)
         shift, prices = np.ptp(prices[:k] - self.prices), prices[:k] - prices[k]
         # Rounding must not make a cluster with room to spare look full.

@@ -9,21 +9,21 @@ The rows that are in some pair are fetched once. All others go to their nearest 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpukm.algorithms import colouring
 from gpukm.algorithms.assignment import Centres, Overridden
 from gpukm.algorithms.colouring import Graph, UncolourableError
-from gpukm.algorithms.problem import Problem
+from gpukm.algorithms.problem import Problem, Update
 from gpukm.algorithms.rule import Rule
 from gpukm.algorithms.sampling import Pick
 from gpukm.arrays import Array, to_host
 from gpukm.data import Block, step
 from gpukm.divergences.geometry import Geometry
 
-_MOST_NAMED = 12
+_MOST_NAMED, _SPARE_GROUPS = 12, 32
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ class Constraints:
         count = int(self.nodes.max()) + 1
         self.graph = Graph.of(count, self.links, pairs.together[~joined])
         self.components = _components(count, self.links)
-        self.rows, self._weights = pick.rows, to_host(pick.weights)
+        self.groups = _components(len(listed), self.ends[pairs.together])
+        self.rows, self.weights = pick.rows, to_host(pick.weights)
 
     def costs(self, problem: Problem, centres: Centres) -> np.ndarray:
         """The cost of each node in each cluster."""
@@ -81,7 +82,7 @@ class Constraints:
         costs = to_host(
             problem.dataset.backend.pairwise(self.rows, centres.points, "float64", False)
         )
-        sums: np.ndarray = csc_array((self._weights, self.nodes, np.arange(len(costs) + 1))) @ costs
+        sums: np.ndarray = csc_array((self.weights, self.nodes, np.arange(len(costs) + 1))) @ costs
         return sums
 
     def broken(self, labels: np.ndarray) -> np.ndarray:
@@ -139,6 +140,39 @@ class Constrained(Rule):
             problem.geometry, centres, problem.dataset.fresh_number(), nearest, *overrides
         )
 
+    def refill(self, problem: Problem, centres: Centres, update: Update, key: int | None) -> Array:
+        """Empty clusters go first to whole groups, since no group would follow one of its rows."""
+        assert self.labels is not None
+        given, xp, backend = self.constraints, problem.dataset.xp, problem.dataset.backend
+        refilled, empty = (
+            super().refill(problem, centres, update, key).copy(),
+            xp.flatnonzero(update.weights == 0),
+        )
+        own = xp.asarray(self.labels[given.nodes], dtype="int32")
+        costs = to_host(backend.paired(given.rows, problem.geometry.points(update.centres), own))
+        groups = np.flatnonzero(np.bincount(given.groups) > 1)
+        dearest = np.argsort(
+            -np.bincount(given.groups, costs * given.weights)[groups], kind="stable"
+        )
+        if not len(groups := np.sort(groups[dearest[: 4 * len(empty) + _SPARE_GROUPS]])):
+            return refilled
+        members = np.flatnonzero(np.isin(given.groups, groups))
+        places, index = groups.searchsorted(given.groups[members]), xp.asarray(members)
+        rows = replace(given.rows.part(index), weights=xp.asarray(given.weights[members]))
+        zeros = xp.zeros((len(groups), *update.totals.shape[1:]), dtype="int64")
+        totals = backend.accumulate(
+            rows, problem.number_format, zeros, slots := xp.asarray(places, dtype="int32")
+        )
+        means = problem.update_from(
+            totals, problem.stored(xp.ones((len(groups), rows.width)))
+        ).centres
+        after = to_host(backend.paired(rows, problem.geometry.points(means), slots))
+        gains = np.bincount(places, (costs[members] - after) * given.weights[members])
+        best = np.argsort(-gains, kind="stable")[: len(empty)]
+        best = best[gains[best] > 1e-6 * float(costs @ given.weights) / len(costs)]
+        refilled[empty[: len(best)]] = means[xp.asarray(best)]
+        return refilled
+
     def cost(self, problem: Problem, centres: Centres) -> float:
         assert self.labels is not None
         fines = self.constraints.fines[self.constraints.broken(self.labels)].sum()
@@ -150,7 +184,7 @@ class Constrained(Rule):
             return labels
         if given.hard:
             fines = np.full(len(given.links), 2.0**-8 * float(np.median(costs[clashing])) or 1.0)
-            descend = problem.dataset.backend.compiled(colouring.descend)
+            descend = problem.dataset.backend.compiled(colouring.descend, costs.size)
             descend(costs, labels, given.graph, fines, True, clashing)
             stuck = np.isinf(given.by_component(costs, labels))[given.components]
             if stuck.any() and self.labels is not None:
@@ -165,12 +199,12 @@ class Constrained(Rule):
     def _polished(self, problem: Problem, costs: np.ndarray, labels: np.ndarray) -> np.ndarray:
         given, compiled, labels = self.constraints, problem.dataset.backend.compiled, labels.copy()
         if given.hard:
-            compiled(colouring.swap_chains)(costs, labels, given.graph)
+            compiled(colouring.swap_chains, costs.size)(costs, labels, given.graph)
         fines = np.full(len(given.links), np.inf) if given.hard else given.fines
         restless = labels != costs.argmin(axis=1)
         restless[given.links[given.broken(labels)]] = True
         if restless.any():
-            compiled(colouring.descend)(
+            compiled(colouring.descend, costs.size)(
                 costs, labels, given.graph, fines, False, np.flatnonzero(restless)
             )
         return labels

@@ -5,6 +5,8 @@ that is far from them, or in a small cluster. Rows are drawn by that bound and w
 inverse, so a few thousand stand for all, and small far clusters are not missed.
 """
 
+import numpy as np
+
 from gpukm.algorithms.assignment import Centres, costs_of, labels_of
 from gpukm.algorithms.lloyd import LloydRules, lloyd
 from gpukm.algorithms.problem import Problem
@@ -25,17 +27,30 @@ def coreset(problem: Problem, k: int, size: int, key: int) -> tuple[Array, Array
     seeds = seed(sample, k, "k-means++", 1, derive(key, 1), lambda: None).centres
     rough = problem.named(lloyd(sample, seeds, _ROUGH, key).centres)
     found = cluster_costs(dataset, rough, problem.weights)
-    by_cost = 1 / found.total if found.total else 0.0
-    by_cluster = dataset.xp.asarray((by_cost * found.costs + 1 / k) / found.weights)
-    pick = dataset.run(draw_by_sensitivity, rough, by_cost, by_cluster, derive(key, 2), size + 1)
+    by_cost = np.full(k, 1 / found.total if found.total else 0.0)
+    return drawn(
+        problem,
+        rough,
+        by_cost,
+        (by_cost * found.costs + 1 / k) / found.weights,
+        size,
+        derive(key, 2),
+    )
+
+
+def drawn(
+    problem: Problem, rough: Centres, by_cost: np.ndarray, flat: np.ndarray, size: int, key: int
+) -> tuple[Array, Array]:
+    """Rows and weights, where a row of cluster j has the bound `by_cost[j]` × cost + `flat[j]`."""
+    # A cluster with no weight has no finite share, and no row to be drawn.
+    terms = problem.dataset.xp.asarray(np.nan_to_num([by_cost, flat], posinf=0.0))
+    pick = problem.dataset.run(draw_by_sensitivity, rough, terms, key, size + 1)
     return pick.standing_for_all(pick.weights * pick.notes[:, 1])
 
 
 @step(Pick.merge)
-def draw_by_sensitivity(
-    block: Block, rough: Centres, by_cost: float, by_cluster: Array, key: int, count: int
-) -> Pick:
-    # A cluster with no weight has no finite share, and no row to be drawn.
-    rates = block.backend.xp.nan_to_num(by_cluster, posinf=0.0)[labels_of(block, rough)]
-    rates += by_cost * costs_of(block, rough)
+def draw_by_sensitivity(block: Block, rough: Centres, terms: Array, key: int, count: int) -> Pick:
+    labels = labels_of(block, rough)
+    rates = terms[0].take(labels) * costs_of(block, rough)
+    rates += terms[1].take(labels)
     return race(block, rough.rows(block), rates, key, count, rates)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpukm.algorithms.assignment import Centres
-from gpukm.algorithms.empty_clusters import reseed
 from gpukm.algorithms.history import History, largest_movement
 from gpukm.algorithms.problem import Problem, Update
 from gpukm.algorithms.rule import Rule
@@ -66,7 +65,7 @@ def lloyd(
             if measures:
                 history.measured.append(rule.cost(problem, iteration.centres))
             if needs_host:
-                before, centres = _fill_or_drop(problem, iteration, rules, derive(key, done))
+                before, centres = _fill_or_drop(problem, rule, iteration, rules, derive(key, done))
             history.add(iteration.centres.values, iteration.update, before, centres)
             on_iteration()
             if needs_host and settled(before, centres):
@@ -108,7 +107,7 @@ def _flags(problem: Problem, queue: list[_Iteration]) -> list[bool]:
 
 
 def _fill_or_drop(
-    problem: Problem, iteration: _Iteration, rules: LloydRules, key: int
+    problem: Problem, rule: Rule, iteration: _Iteration, rules: LloydRules, key: int
 ) -> tuple[Array, Array]:
     """The centres before and after an iteration, once its empty clusters are dealt with."""
     before, update = iteration.centres.values, iteration.update
@@ -118,7 +117,7 @@ def _fill_or_drop(
     if rules.empty_cluster == "drop":
         return before[occupied], update.centres[occupied]
     at_random = rules.empty_cluster == "reseed_random"
-    return before, reseed(problem, iteration.centres, update, key if at_random else None).centres
+    return before, rule.refill(problem, iteration.centres, update, key if at_random else None)
 
 
 def _stop_test(problem: Problem, rules: LloydRules, rule: Rule) -> Callable[[Array, Array], Array]:

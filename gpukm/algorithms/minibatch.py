@@ -15,9 +15,9 @@ from gpukm.algorithms.kmeans import Clustering, Start, conclude
 from gpukm.algorithms.online import Running
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.progress import Progress
-from gpukm.algorithms.sampling import rows_at
+from gpukm.algorithms.sampling import rows_at, sample_rows
 from gpukm.algorithms.seeding import Seeding
-from gpukm.arrays import Array
+from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive, uniform
 from gpukm.backends.rows import Rows
 
@@ -56,7 +56,7 @@ def minibatch(
 def _run(
     problem: Problem, first: Seeding, rules: BatchRules, key: int, on_pass: Callable[[], object]
 ) -> tuple[Clustering, int]:
-    backend, n, k = problem.dataset.backend, problem.dataset.size, len(first.centres)
+    backend, n, k = problem.dataset.backend, problem.weighted_rows, len(first.centres)
     size = min(rules.size, n)
     a_pass, a_look = -(-n // size), -(-_ROWS_TO_BE_SEEN * k // size)
     state = Running.at(problem.geometry, first.centres, backend.xp.zeros(k))
@@ -70,10 +70,10 @@ def _run(
         while len(seen) < a_pass and not watch.stalled:
             rows, steps = next(batches), steps + 1
             state, cost, weight = _absorb(problem, state, rows)
-            if steps % a_look == 0 and weight:
+            if steps % a_look == 0:
                 state = _reassigned(problem, state, rows, cost / weight, derive(key, steps))
             seen.append(cost * n / size)
-            if steps > 1 and weight:  # The first batch only tells of the seeds.
+            if steps > 1:  # The first batch only tells of the seeds.
                 watch.add(cost / weight)
         costs.append(math.fsum(seen) / len(seen))
         movements.append(float(largest_movement(backend, before, state.centres)))
@@ -120,14 +120,20 @@ def _reassigned(
 
 
 def _batches(problem: Problem, size: int, key: int) -> Iterator[Rows]:
-    """Rows drawn evenly, with replacement. They keep their weights."""
-    dataset, drawn = problem.dataset, 0
+    """Rows drawn in proportion to weight, with replacement. All then get the mean weight."""
+    dataset, xp, drawn = problem.dataset, problem.dataset.xp, 0
     count = size * max(1, min(_FETCH_VALUES // (size * dataset.width), _FETCH_BATCHES))
     while True:
-        draws = dataset.xp.arange(drawn, drawn := drawn + count, dtype="uint64")
-        numbers = (uniform(np.uint64(key), draws) * dataset.size).astype("int64")
-        pick = dataset.run(rows_at, problem.geometry, numbers)
-        rows = Rows(pick.values, pick.weights.copy(), pick.geometry, pick.scales)
+        luck = uniform(np.uint64(key), xp.arange(drawn, drawn := drawn + count, dtype="uint64"))
+        if problem.weights.low[0] == problem.weights.high[0] and not problem.geometry.spherical:
+            pick = dataset.run(rows_at, problem.geometry, (luck * dataset.size).astype("int64"))
+            weight = float(problem.weights.high[0])
+        else:
+            pick = dataset.run(sample_rows, problem.geometry, derive(key, drawn), count + 1)
+            ends = to_host(pick.standing_for_all(pick.weights)[1]).cumsum()
+            pick = pick.take(xp.searchsorted(xp.asarray(ends[:-1]), luck * ends[-1]))
+            weight = min(ends[-1] / problem.weighted_rows, problem.weights.high[0])
+        rows = Rows(pick.values, xp.full(count, weight), pick.geometry, pick.scales)
         for start in range(0, count, size):
             yield rows.part(slice(start, start + size), same_frame=True)
 

@@ -47,7 +47,7 @@ class Running:
     def revived(self, problem: Problem, assigned: Centres, row_weight: float) -> "Running":
         """With each dead cluster moved to one of the rows that were farthest from their centres."""
         xp = problem.dataset.xp
-        if not len(dead := xp.flatnonzero(self.weights < _FORGOTTEN * row_weight)):
+        if not len(dead := xp.flatnonzero(self.weights <= _FORGOTTEN * row_weight)):
             return self
         pick = problem.dataset.run(pick_outsiders, assigned, 2 * len(dead), None)
         _, distinct = np.unique(to_host(pick.points), axis=0, return_index=True)

@@ -15,6 +15,7 @@ from gpukm.arrays import Array
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.data import Dataset
 from gpukm.divergences.geometry import Geometry
+from gpukm.errors import NoRowsError
 
 _SMALLEST_DATA = 1e-100
 _SMALLEST_FLOOR = 1e-200
@@ -47,7 +48,7 @@ class Problem:
         """Check a user's rows and weights, and set the geometry's floor from them."""
         weights = survey.check_weights(dataset)
         if weights.high[0] == 0:
-            raise ValueError("Every sample_weight is zero. At least one weight must be non-zero.")
+            raise NoRowsError("Every sample_weight is zero. At least one weight must be non-zero.")
         if weights.high[0] < _SMALLEST_DATA:
             raise ValueError(
                 f"The largest sample_weight is {weights.high[0]:g}, and sums of such weights "
@@ -61,7 +62,7 @@ class Problem:
                 "underflow. Rescale the data."
             )
         if geometry.spherical and dataset.run(survey.extent_of_weights, geometry).high[0] == 0:
-            raise ValueError("Every row of X is zero, and spherical clusters by direction.")
+            raise NoRowsError("Every row of X is zero, and spherical clusters by direction.")
         if geometry.divergence.logarithmic:
             geometry = replace(geometry, floor=_floor(geometry, float(extent.tiny.min())))
         if geometry.spherical or geometry.averages_gradients:

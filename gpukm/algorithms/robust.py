@@ -23,7 +23,7 @@ from gpukm.algorithms.quantiles import RowValues, quantile
 from gpukm.algorithms.rule import Rule
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.algorithms.seeding import Seeding, off_the_boundary, seed
-from gpukm.arrays import Array
+from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
@@ -33,6 +33,7 @@ from gpukm.records import record
 
 _SEEDING_ROWS, _SEEDING_ROWS_A_CLUSTER = 4000, 100
 _FIRST_SEEDS, _TRIES = 5, 31
+_GAP_IN_MEDIANS = 6
 _CAP_RATIO = 4
 """In many dimensions all costs are alike, and a cap among them would hide a missed cluster."""
 
@@ -152,9 +153,15 @@ class Robust(Rule):
 
 
 def median_cost(problem: Problem, centres: Centres, guess: float | None = None) -> float:
-    """If most rows are on their centres, it is that of the others."""
-    median = quantile(problem, RowCosts(centres), 0.5, guess)
-    return median or quantile(problem, RowCosts(centres, positive=True), 0.5)
+    """If most rows are on their centres, it is that of the others, unless those are outliers."""
+    if median := quantile(problem, RowCosts(centres), 0.5, guess):
+        return median
+    bounds = [quantile(problem, RowCosts(centres, positive=True), 0.5)]
+    if len(centres) > 1:
+        points = Rows(centres.points, None, replace(problem.geometry, transform=None))
+        gaps = to_host(problem.dataset.backend.nearest(points, centres.points, 2)[1])[:, 1]
+        bounds += (gaps / _GAP_IN_MEDIANS**2).tolist()
+    return min(filter(None, bounds), default=0.0)
 
 
 @step(add)

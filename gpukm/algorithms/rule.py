@@ -1,6 +1,7 @@
 """What the variants of Lloyd's algorithm differ in: how rows are given to centres."""
 
 from gpukm.algorithms.assignment import Centres
+from gpukm.algorithms.empty_clusters import reseed
 from gpukm.algorithms.problem import Problem, Update
 from gpukm.algorithms.scoring import cluster_costs
 from gpukm.arrays import Array
@@ -24,6 +25,10 @@ class Rule:
 
     def update(self, problem: Problem, centres: Centres, halt: Array | None) -> Update:
         return problem.update(centres, halt)
+
+    def refill(self, problem: Problem, centres: Centres, update: Update, key: int | None) -> Array:
+        """The updated centres, with a new one for each empty cluster."""
+        return reseed(problem, centres, update, key).centres
 
     def cost(self, problem: Problem, centres: Centres) -> float:
         """The cost of the assignment that was last updated from."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpukm.algorithms import coreset
 from gpukm.algorithms.assignment import Centres, labels_of
 from gpukm.algorithms.lloyd import LloydRules, lloyd
 from gpukm.algorithms.problem import Problem
@@ -15,9 +16,11 @@ from gpukm.algorithms.seeding import off_the_boundary
 from gpukm.arrays import Array, namespace, to_host
 from gpukm.backends.counter_rng import arrival_times, derive
 from gpukm.data import Block, step
+from gpukm.data.steps import nothing
 from gpukm.records import record
 
 _RETRIES = 3
+_CORESET_ROWS, _WORTH_A_CORESET = 256, 8
 
 
 @record
@@ -86,10 +89,14 @@ def split(
     centres = xp.stack([parent.values[xp.asarray(chosen)]] * 2, axis=1)
     best = Halves(centres, np.zeros((count, 2)), np.full((count, 2), np.inf), None)
     hopeful = np.ones(count, bool)
+    problem.dataset.run(keep_parents, parent)
     for run in range(runs + _RETRIES):
         if not len(places := np.flatnonzero(hopeful & (~best.split | (run < runs)))):
             break
-        drawn, seeds = _seed_pairs(problem, parent, chosen[places], derive(key, run))
+        seeding = problem, parent, chosen[places], derive(key, run)
+        drawn, seeds = (run < runs and _seed_by_coreset(*seeding, before, rules)) or _seed_pairs(
+            *seeding
+        )
         hopeful[places[~drawn]] = False  # All their rows are one point.
         if len(places := places[drawn]):
             found = _run(problem, parent, before, chosen[places], seeds, rules)
@@ -125,6 +132,27 @@ def _run(
     return Halves(run.centres[xp.asarray(halves)], weights, costs, last.number)
 
 
+def _seed_by_coreset(
+    problem: Problem,
+    parent: Centres,
+    chosen: np.ndarray,
+    key: int,
+    before: ClusterCosts,
+    rules: LloydRules,
+) -> tuple[np.ndarray, Array] | None:
+    """Splits of a coreset of each cluster, if the rows are many. They halve the passes over all."""
+    size = _CORESET_ROWS * max(len(chosen), 8)
+    if problem.weighted_rows < _WORTH_A_CORESET * size:
+        return None
+    wanted = np.isin(np.arange(len(parent)), chosen)
+    local = problem.of_rows(
+        *coreset.drawn(problem, parent, wanted / before.costs, wanted / before.weights, size, key)
+    )
+    parent = replace(parent, number=local.dataset.fresh_number())
+    found = split(local, parent, before, chosen, rules, 1, key)
+    return (found.split, found.centres) if found.split.all() else None
+
+
 def _seed_pairs(
     problem: Problem, parent: Centres, chosen: np.ndarray, key: int
 ) -> tuple[np.ndarray, Array]:
@@ -154,6 +182,12 @@ def _first_of_each(pick: Pick) -> Pick:
         xp.lexsort(xp.stack([pick.numbers.astype("float64"), pick.ranks, pick.notes[:, 1]]))
     )
     return pick.take(xp.flatnonzero(xp.diff(pick.notes[:, 1], prepend=-1.0)))
+
+
+@step(nothing)
+def keep_parents(block: Block, parent: Centres) -> None:
+    """Set the labels aside, before those of the halves take their place."""
+    _parents(block, parent)
 
 
 @step(lambda left, right: _first_of_each(left.joined(right)))

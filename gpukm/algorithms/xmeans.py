@@ -15,13 +15,16 @@ from gpukm.algorithms.kmeans import Clustering, Start, improve, kmeans
 from gpukm.algorithms.lloyd import LloydRules
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.progress import Progress
+from gpukm.algorithms.sampling import sample_rows
 from gpukm.algorithms.scoring import ClusterCosts
 from gpukm.algorithms.splitting import split
+from gpukm.arrays import to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.csr import Csr
 from gpukm.data import Block, step
+from gpukm.divergences.linear_form import Frame
 
-_TRIAL_ITERATIONS = 8
+_TRIAL_ITERATIONS, _WIDEST = 8, 512
 _COUNTING = "kl", "generalized_i", "logistic"
 
 
@@ -43,33 +46,66 @@ def grow(problem: Problem, start: Start, rules: LloydRules) -> Iterator[Clusteri
         found = improve(problem, found.seeding._replace(centres=centres), rules, key)
 
 
-def score(problem: Problem, costs: ClusterCosts, criterion: str, counts: bool) -> float:
-    """BIC or AIC, of which less is better, for clusters that share one dispersion.
+class Likelihood:
+    """Of clusters that share one dispersion φ, in every direction in which the data has as much.
 
     A Bregman divergence is the deviance of an exponential family, so a row's likelihood is about
-    exp(-cost / φ) φ^(-d/2), with φ estimated from the total. Under L1 it is Laplace's.
+    exp(-cost / φ) φ^(-d/2); under L1 it is Laplace's. A direction in which all the data spreads by
+    less than φ keeps its own spread. Otherwise a constant column would seem to gain by each split.
 
-    If the rows are `counts`, a cluster for each value would have no dispersion, and always win. So
-    φ is then at least that of Poisson or Bernoulli variables, or includes that of rounding.
+    For whole numbers, a cluster for each value would have no dispersion, and always win. So φ is
+    then at least that of Poisson or Bernoulli variables, or includes that of rounding.
     """
-    geometry, weights = problem.geometry, costs.weights[costs.weights > 0]
-    # Weights count as rows, unless they are so small that there would be fewer than there are.
-    n, k = max(weights.sum(), problem.weighted_rows), len(weights)
-    d = max(1, problem.dataset.width - (geometry.spherical or geometry.transform == "normalize"))
-    if n <= k:  # Nothing is left to estimate the dispersion from.
-        return math.inf
-    shares, power = weights / weights.sum(), 1.0 if geometry.manhattan else 0.5
-    cost, least = costs.total * (n / weights.sum()), 0.0
-    if counts and geometry.name in _COUNTING:
-        least = 1.0
-    elif counts and (geometry.euclidean or geometry.manhattan):
-        cost += n * d * (1 / 4 if geometry.manhattan else 1 / 24)
-    if not (dispersion := max(cost / (power * d * (n - k)), least)):
-        return -math.inf
-    constant = 2.0 if geometry.manhattan else 2 * math.pi
-    likelihood = n * float(shares @ np.log(shares))
-    likelihood -= power * d * n * math.log(constant * dispersion) + cost / dispersion
-    return float(k * (d + 1) * (math.log(n) if criterion == "bic" else 2) - 2 * likelihood)
+
+    def __init__(self, problem: Problem, key: int) -> None:
+        geometry, self.problem = problem.geometry, problem
+        self.power, self.constant = (1.0, 2.0) if geometry.manhattan else (0.5, 2 * math.pi)
+        whole = geometry.transform is None and problem.dataset.run(all_whole)
+        self.least = float(whole and geometry.name in _COUNTING)
+        self.rounding = whole * (geometry.euclidean / 12 + geometry.manhattan / 4)
+        shares = _variances(problem, key) ** (0.5 / self.power)
+        self.shares = np.sort(shares / shares.sum())
+
+    def score(self, costs: ClusterCosts, criterion: str) -> float:
+        """BIC or AIC, of which less is better."""
+        weights = costs.weights[costs.weights > 0]
+        # Weights count as rows, unless they are so small that there would be fewer than there are.
+        n, k = max(weights.sum(), self.problem.weighted_rows), len(weights)
+        if n <= k:  # Nothing is left to estimate the dispersion from.
+            return math.inf
+        left = self._spreads(costs.total / weights.sum() * n / (n - k)) + self.rounding
+        if not (dispersions := np.maximum(left, self.least)).all():
+            return -math.inf
+        likelihood = n * np.average(np.log(weights / weights.sum()), weights=weights)
+        terms = n * np.log(self.constant * dispersions) + (n - k) * left / dispersions
+        likelihood -= self.power * terms.sum()
+        return float(
+            k * (len(left) + 1) * (math.log(n) if criterion == "bic" else 2) - 2 * likelihood
+        )
+
+    def _spreads(self, mean_cost: float) -> np.ndarray:
+        """The data's spread in each direction, cut off at the level that leaves `mean_cost`."""
+        spreads = self.shares * max(self.problem.mean_cost, mean_cost)
+        levels = (mean_cost - (spreads.cumsum() - spreads)) / np.arange(len(spreads), 0, -1)
+        found: np.ndarray = np.minimum(spreads, levels.max()) / self.power
+        return found
+
+
+def _variances(problem: Problem, key: int) -> np.ndarray:
+    """Of a sample, along its principal axes, on some scale. Very wide data is taken as round."""
+    dataset = problem.dataset
+    if dataset.width > _WIDEST:
+        return np.ones(dataset.width)
+    pick = dataset.run(sample_rows, problem.geometry, key, max(2000, 8 * dataset.width) + 1)
+    weights = to_host(pick.standing_for_all(pick.weights)[1])
+    points = to_host(pick.points)[: len(weights)]
+    features = Frame.around(problem.geometry, points).rows(points)
+    features = (features - np.average(features, 0, weights)) * np.sqrt(weights / weights.sum())[
+        :, None
+    ]
+    variances = np.linalg.svd(features, compute_uv=False) ** 2
+    kept: np.ndarray = variances[variances > 1e-20 * variances.max()]
+    return kept if len(kept) else np.ones(1)
 
 
 def xmeans(
@@ -86,11 +122,11 @@ def xmeans(
     With `patience`, it goes past `max_k` until that many more have brought nothing better.
     """
     scores: dict[int, float] = {}
-    counts = problem.geometry.transform is None and problem.dataset.run(all_whole)
+    likelihood = Likelihood(problem, derive(start.seed, "axes"))
     with progress.stage("growing", max_k - start.k + 1, 0) as advance:
         for found in grow(problem, start, rules):
             k = len(found.centres)
-            value = score(problem, found.costs, criterion, counts)
+            value = likelihood.score(found.costs, criterion)
             if not scores or value < min(scores.values()):
                 best = found
             scores[k] = value

@@ -14,9 +14,8 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from gpukm.arrays import Array
-from gpukm.backends.compiling import jitted
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY
-from gpukm.backends.reference import F, ReferenceBackend, Split
+from gpukm.backends.reference import ReferenceBackend, Split
 from gpukm.backends.rows import Rows
 
 
@@ -31,10 +30,6 @@ class EntryScorer(Protocol):
 
 
 class EntryBackend(ReferenceBackend, ABC):
-    def compiled(self, function: F) -> F:
-        compiled: F = jitted(function)
-        return compiled
-
     @abstractmethod
     def _entry_scorer(self, rows: Rows, centres: Array) -> EntryScorer: ...
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from gpukm.arrays import Array
 from gpukm.backends import counter_rng
+from gpukm.backends.compiling import jitted
 from gpukm.backends.csr import Csr
 from gpukm.backends.entropy import EntropyTable, x_log_x
 from gpukm.backends.fixed_point import Extent, FixedPoint
@@ -33,6 +34,7 @@ TILE_ARRAYS = 16
 """How many float64 temporaries of a tile's size can be alive at once."""
 
 _FEWEST_TILE_ROWS, _FEWEST_SOFT_ROWS = 8, 32
+_WORTH_JIT = 1000
 _SHORT = 2.0**-450
 _NO_SIZE = 2.0**-1022
 """A row smaller than this has no finite reciprocal, and counts as zero."""
@@ -69,8 +71,8 @@ class ReferenceBackend:
     out_of_memory: tuple[type[Exception], ...] = ()
     """The errors that smaller blocks could cure."""
 
-    def __init__(self, workspace: int | None = None) -> None:
-        self.workspace = workspace
+    def __init__(self, workspace: int | None = None, may_compile: bool = True) -> None:
+        self.workspace, self.may_compile = workspace, may_compile
         self.tile = self.largest_tile
         if workspace is not None:
             self.tile = min(self.tile, workspace // (8 * TILE_ARRAYS))
@@ -418,9 +420,10 @@ class ReferenceBackend:
         sums = shares.T @ rows.geometry.lift(rows.points())
         return number_format.of_sums(sums, shares.sum(axis=0))
 
-    def compiled(self, function: F) -> F:
-        """A function that loops over host arrays, made fast if this back end has a compiler."""
-        return function
+    def compiled(self, function: F, work: int) -> F:
+        """A function that loops over about `work` host values, compiled if that is worth it."""
+        compiled: F = jitted(function) if self.may_compile and work >= _WORTH_JIT else function
+        return compiled
 
     def pairwise(self, rows: Rows, centres: Array, dtype: str, as_distances: bool) -> Array:
         """Every row's cost under every centre, or its distance."""

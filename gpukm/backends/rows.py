@@ -12,7 +12,7 @@ from gpukm.divergences.linear_form import Frame
 T = TypeVar("T")
 
 _FRAME_SAMPLE = 32
-_BULKY = {"int16", "halves", "features", "jobs"}
+_BULKY = {"int8", "int16", "halves", "features", "jobs"}
 
 
 class Cache:

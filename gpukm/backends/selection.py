@@ -151,7 +151,8 @@ def settle(device: str, job: Job, memory_limit: int | None, build: Callable[[Sit
         with suppress(DeviceError, MemoryError):  # `gpukm doctor` says why.
             return build(gpu_site(None, memory_limit))
     compiled = device != "numpy" and _worth_compiling(job) and numba_backend()
-    return build(Site(memory_limit or _host_room(job), compiled or ReferenceBackend))
+    plain = partial(ReferenceBackend, may_compile=device != "numpy")
+    return build(Site(memory_limit or _host_room(job), compiled or plain))
 
 
 def free_host_memory() -> int:

@@ -25,6 +25,8 @@ class Input:
     matrix: Array | Csr
     dtype: np.dtype
     names: list[str] | None = None
+    widths: list[int] | None = None
+    """Those of the inputs that lie side by side in it, if several do."""
 
     def beside(self, result: Array) -> Array:
         """`result` on the host if the rows are there, and otherwise on their GPU."""
@@ -41,20 +43,38 @@ class Input:
 def is_known(X: Any) -> bool:
     """Whether X is of a kind that `read` takes as it is. Anything else must first be an array."""
     if isinstance(X, np.ndarray):
-        return X.ndim == 2 and X.size > 0 and X.dtype.kind in "biufV"
-    return is_file(X) or is_table(X) or is_sparse(X) or is_tensor(X)
+        return (X.ndim == 2 and X.size > 0 and X.dtype.kind in "biufV") or _holds_vectors(X)
+    for method in ("collect", "to_table", "compute"):
+        if hasattr(type(X), method) and not hasattr(type(X), "__array__"):
+            remedy = "use gpukm.spark" if hasattr(type(X), "mapInArrow") else f"pass X.{method}()"
+            raise ValueError(
+                f"X is a lazy {type(X).__name__}. Pass the path of its files, or {remedy}."
+            )
+    return isinstance(X, Input) or is_file(X) or is_table(X) or is_sparse(X) or is_tensor(X)
+
+
+def _holds_vectors(X: Any) -> bool:
+    cells = isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
+    return cells and len(X) > 0 and np.ndim(X[0]) == 1
 
 
 def read(X: Any, memory_limit: int | None = None) -> Input:
     """Values are not looked at here: the first pass does that, and names the one at fault."""
+    if isinstance(X, Input):
+        return X
     named = Named(X)
     if is_file(X):
         named = read_file(X, memory_limit or selection.free_host_memory())
+    elif _holds_vectors(X):
+        import pyarrow as pa
+
+        named = read_table(pa.array(X))
     elif is_table(X):
         named = read_table(X)
     matrix = named.matrix if isinstance(named.matrix, Csr) else as_matrix(named.matrix)
-    stored = X if is_sparse(X) else matrix  # Sparse counts may have become float32.
-    return Input(matrix, centres_type(stored.dtype), named.names)
+    # Whole numbers may have become float32.
+    dtype = X.dtype if is_sparse(X) else matrix.dtype if named.dtype is None else named.dtype
+    return Input(matrix, centres_type(dtype), named.names)
 
 
 def side_by_side(parts: Sequence[Input], memory_limit: int | None) -> Input:
@@ -82,7 +102,8 @@ def side_by_side(parts: Sequence[Input], memory_limit: int | None) -> Input:
             whole = joined(matrices)
     named = all(part.names for part in parts)
     names = [name for part in parts for name in part.names or ()] if named else None
-    return Input(whole, np.result_type(*(part.dtype for part in parts)), names)
+    widths = [matrix.shape[1] for matrix in matrices]
+    return Input(whole, np.result_type(*(part.dtype for part in parts)), names, widths)
 
 
 def as_weights(weights: Any, rows: int) -> Array | None:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from gpukm.arrays import Array
-from gpukm.backends.csr import Csr, arrays_of, dense, stack
+from gpukm.backends.csr import Csr, arrays_of, stack
 
 _LARGEST_PAGE = 2**21
 """A read of one byte can bring in this much around it."""
@@ -94,7 +94,7 @@ def _handed_over(held: list[np.ndarray | Csr]) -> Iterator[np.ndarray | Csr]:
 
 
 def _spilled(parts: Iterator[np.ndarray | Csr]) -> np.ndarray | Csr:
-    """The files have no names, and vanish with the matrix. The first part sets the layout."""
+    """The files have no names, and vanish with the matrix. It is sparse if any part is."""
     first = next(parts)
     sparse, width, entries = isinstance(first, Csr), first.shape[1], 0
     kinds = ["int64", "int32", first.dtype] if sparse else [first.dtype]
@@ -106,8 +106,11 @@ def _spilled(parts: Iterator[np.ndarray | Csr]) -> np.ndarray | Csr:
                 part = part.trimmed() if isinstance(part, Csr) else Csr.of(part)
                 arrays = [part.indptr[1:] + entries, part.indices, part.values]
                 entries += part.entries
+            elif isinstance(part, Csr):
+                written = np.memmap(files[0], first.dtype, "r").view(np.ndarray).reshape(-1, width)
+                return _spilled(chain(map(Csr.of, _tiles(written)), [part], parts))
             else:
-                arrays = [dense(part)]
+                arrays = [part]
             for file, array, kind in zip(files, arrays, kinds, strict=True):
                 _write(file, np.ascontiguousarray(array, kind))
         whole = [
@@ -115,6 +118,39 @@ def _spilled(parts: Iterator[np.ndarray | Csr]) -> np.ndarray | Csr:
             for file, kind in zip(files, kinds, strict=True)
         ]
     return Csr(whole[0], whole[1], whole[2], width) if sparse else whole[0].reshape(-1, width)
+
+
+def in_row_order(matrix: np.ndarray | Csr, tile_bytes: int) -> np.ndarray | Csr:
+    """A mapped matrix that is stored by columns, copied to a file by rows. Others are left alone.
+
+    Otherwise any block of its rows would bring in pages from all over the file.
+    """
+    if (
+        isinstance(matrix, Csr)
+        or abs(matrix.strides[0]) >= abs(matrix.strides[1])
+        or 1 in matrix.shape
+    ):
+        return matrix
+
+    def turned(rows: np.ndarray) -> np.ndarray:
+        tile, strip = (
+            np.empty(rows.shape, rows.dtype, "F"),
+            1 + _LARGEST_PAGE // abs(rows.strides[1]),
+        )
+        for first in range(0, rows.shape[1], strip):
+            tile[:, first : first + strip] = rows[:, first : first + strip]
+            release(rows[:, first : first + strip])
+        return tile
+
+    size = 1 + tile_bytes // matrix[0].nbytes
+    return _spilled(turned(matrix[start : start + size]) for start in range(0, len(matrix), size))
+
+
+def _tiles(matrix: np.ndarray) -> Iterator[np.ndarray]:
+    size = 1 + _LARGEST_PAGE // matrix[0].nbytes
+    for start in range(0, len(matrix), size):
+        yield matrix[start : start + size]
+        release(matrix[start : start + size])
 
 
 def _write(file: IO[bytes], array: np.ndarray) -> None:

@@ -13,7 +13,7 @@ from gpukm.backends.selection import Job, Site
 from gpukm.data.block import Block
 from gpukm.data.dataset import LocalDataset, OwnDataset
 from gpukm.data.inputs import Input, as_weights
-from gpukm.data.mapped import is_mapped
+from gpukm.data.mapped import in_row_order, is_mapped
 from gpukm.data.spread import SpreadDataset
 from gpukm.data.streamed import StreamedDataset
 
@@ -53,6 +53,8 @@ def open_dataset(
 def _on_one(site: Site, job: Job, X: Input, weights: Array | None) -> OwnDataset:
     if weights is not None and selection.card_of(weights) not in (None, site.card):
         weights = to_host(weights)
+    if site.card is None and job.mapped and not site.fits(site.needs(job)):
+        X = replace(X, matrix=in_row_order(X.matrix, site.room // 8))
     # A GPU can run out of memory at any time, and then has to stream.
     if site.card is not None or not site.fits(site.needs(job)):
         return StreamedDataset(site, job, X, weights)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 
 from gpukm.arrays import Array, namespace
 from gpukm.backends.csr import Csr
-from gpukm.data.tensors import as_matrix
+from gpukm.data.tensors import as_matrix, centres_type, fits_float32
 
 _ML_VECTOR = ["type", "size", "indices", "values"]
 _TILE_VALUES, _FEWEST_TILE_ROWS = 2**16, 1024
@@ -21,6 +22,8 @@ class Named(NamedTuple):
 
     matrix: Array | Csr
     names: list[str] | None = None
+    dtype: Any = None
+    """The columns' common type, where the matrix holds them in a narrower one."""
 
 
 def is_table(X: Any) -> bool:
@@ -38,14 +41,15 @@ def read_table(X: Any) -> Named:
 
     if hasattr(X, "columns") or hasattr(X, "schema"):
         table = pa.table(X)
-        return from_arrow(table.drop_columns(index_columns(table.schema)))
+        table = table.drop_columns(index_columns(table.schema))
+        return _side_by_side(zip(table.column_names, table.columns, strict=True), _from_arrow)
     return _side_by_side([(None, pa.chunked_array(X))], _from_arrow)
 
 
 def from_arrow(table: Any, first_row: int = 0) -> Named:
-    """An Arrow table or batch. Errors number its rows from `first_row`."""
+    """One of a file's batches, which must all get one type. Its rows count from `first_row`."""
     columns = zip(table.column_names, table.columns, strict=True)
-    return _side_by_side(columns, lambda name, column: _from_arrow(name, column, first_row))
+    return _side_by_side(columns, lambda name, column: _from_arrow(name, column, first_row), False)
 
 
 def index_columns(schema: Any) -> list[str]:
@@ -67,12 +71,21 @@ def _from_pandas(frame: Any) -> Named:
     import pyarrow as pa
 
     kinds = set(frame.dtypes) if frame.ndim == 2 else set()
-    if kinds and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
-        return Named(frame.to_numpy(np.result_type(*kinds)), _strings(list(frame.columns)))
+    if len(kinds) == 1 and all(
+        isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds
+    ):
+        return Named(frame.to_numpy(), _strings(list(frame.columns)))
     if kinds and all(getattr(kind, "fill_value", None) == 0 for kind in kinds):
-        return Named(as_matrix(frame.sparse.to_coo()), _strings(list(frame.columns)))
+        return Named(
+            as_matrix(rows := frame.sparse.to_coo()), _strings(list(frame.columns)), rows.dtype
+        )
 
     def convert(name: Any, column: Any) -> Array | Csr | None:
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            return column.to_numpy()
+        if getattr(column.dtype, "fill_value", None) == 0:
+            rows = as_matrix(column.to_frame().sparse.to_coo())
+            return replace(rows, values=rows.values.astype(centres_type(column.dtype.subtype)))
         try:
             values = pa.array(np.asarray(column) if hasattr(column, "sparse") else column)
         except (pa.ArrowException, TypeError):
@@ -89,6 +102,8 @@ def _from_arrow(name: Any, column: Any, first_row: int = 0) -> Array | Csr | Non
     from gpukm.data import vectors
 
     if isinstance(column, pa.ChunkedArray):
+        if column.num_chunks > 1 and pa.types.is_list(column.type):  # Or offsets could overflow.
+            column = column.cast(pa.large_list(column.type.value_type))
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     column = getattr(column, "storage", column)
     if pa.types.is_decimal(column.type):
@@ -152,7 +167,7 @@ def _require_one_width(name: Any, widths: Array, first_row: int) -> None:
         raise ValueError(misfit(place, int(widths[row]), int(widths[0]), f"row {first_row}"))
 
 
-def _side_by_side(columns: Iterable[tuple[Any, Any]], convert: Any) -> Named:
+def _side_by_side(columns: Iterable[tuple[Any, Any]], convert: Any, narrow: bool = True) -> Named:
     found = [(name, convert(name, column)) for name, column in columns]
     if others := [name for name, values in found if values is None]:
         subject = "X is" if others == [None] else f"The columns {others} of X are"
@@ -161,10 +176,20 @@ def _side_by_side(columns: Iterable[tuple[Any, Any]], convert: Any) -> Named:
         return Named(found[0][1] if found else np.empty((0, 0)))
     names: list[Any] = []
     for name, values in found:
-        vector = len(values.shape) == 2 and isinstance(name, str)
+        vector = len(values.shape) == 2 and values.shape[1] > 1 and isinstance(name, str)
         names += [f"{name}[{j}]" for j in range(values.shape[1])] if vector else [name]
     parts = [values[:, None] if len(values.shape) == 1 else values for _, values in found]
-    return Named(parts[0] if len(parts) == 1 else joined(parts), _strings(names))
+    common = np.result_type(*{part.dtype for part in parts})
+    if narrow and common == "float64":
+        parts = [*map(_narrowed, parts)]
+    return Named(parts[0] if len(parts) == 1 else joined(parts), _strings(names), common)
+
+
+def _narrowed(part: Array) -> Array:
+    """Whole numbers in float32, if it holds them, so that they do not widen the other columns."""
+    if part.dtype.kind in "iu" and len(part) and fits_float32(part):
+        return part.astype("float32")
+    return part
 
 
 def joined(parts: Sequence[Array]) -> Array | Csr:

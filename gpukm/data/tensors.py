@@ -78,6 +78,10 @@ def centres_type(dtype: np.dtype) -> np.dtype:
     return np.dtype("float32" if dtype.kind == "f" and dtype.itemsize <= 4 else "float64")
 
 
+def fits_float32(whole_numbers: Array) -> bool:
+    return max(int(whole_numbers.max()), -int(whole_numbers.min())) <= _WHOLE_IN_FLOAT32
+
+
 def _as_csr(X: Any) -> Csr:
     X = X.tocsr()
     rows = _floats_of(X)
@@ -92,9 +96,8 @@ def _as_csr(X: Any) -> Csr:
 
 def _floats_of(X: Any) -> Csr:
     values, dtype = X.data, centres_type(X.dtype)
-    if values.dtype.kind != "f" and len(values):
-        largest = max(int(values.max()), -int(values.min()))
-        dtype = np.dtype("float32") if largest <= _WHOLE_IN_FLOAT32 else dtype
+    if values.dtype.kind != "f" and len(values) and fits_float32(values):
+        dtype = np.dtype("float32")
     values = (
         values.astype(dtype, copy=False) if on_device(values) else np.require(values, dtype, "A")
     )

@@ -110,7 +110,8 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, **more: Any) -> Array:
         """Cluster the rows of X, and return `transform(X)`."""
-        return self.fit(X, sample_weight=sample_weight, **more).transform(X)
+        rows = self._read(X, checked(self), fitting=True)  # Some input can be read only once.
+        return self.fit(rows, sample_weight=sample_weight, **more).transform(rows)
 
     def predict(self, X: Any) -> Array:
         """The cluster of each row."""

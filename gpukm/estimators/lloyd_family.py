@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpukm.arrays import Array
-from gpukm.data import inputs
+from gpukm.data import Dataset, inputs
 from gpukm.data.inputs import Input
+from gpukm.errors import NoRowsError
 from gpukm.estimators import validation
 from gpukm.estimators.base import Clusterer
 from gpukm.models.balanced import BalancedModel, BalancedParameters
@@ -90,8 +91,18 @@ class _Online(Clusterer):
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take in one batch. `labels_`, `cost_` and `summary_` are then that batch's."""
-        earlier = getattr(self, "_model", None)
-        return self._fit(X, sample_weight, partial(self._engine.updated, earlier), not earlier)
+        earlier: OnlineModel | None = getattr(self, "_model", None)
+
+        def update(dataset: Dataset, settings: SimpleNamespace) -> OnlineModel:
+            try:
+                return self._engine.updated(earlier, dataset, settings)
+            except NoRowsError:
+                if earlier is None:
+                    raise
+                earlier.annotate(dataset, ("labels",))
+                return earlier
+
+        return self._fit(X, sample_weight, update, not earlier)
 
     @property
     def cluster_weights_(self) -> np.ndarray:
@@ -168,25 +179,23 @@ class MultiViewKMeans(MultiViewParameters, Clusterer, engine=MultiViewModel):
     """
 
     def _read(self, X: Any, settings: SimpleNamespace, *, fitting: bool) -> Input:
-        if not (isinstance(X, list | tuple) and X and all(map(_is_matrix, X))):
-            return super()._read(X, settings, fitting=fitting)
-        if self.views is not None:
-            raise ValueError("X is a list of views, so views has nothing to name. Leave it out.")
-        parts = [validation.checked_input(self, view, settings.memory_limit) for view in X]
-        widths = [part.matrix.shape[1] for part in parts]
-        if fitting:
-            ends = np.cumsum(widths)
-            settings.views = [
-                list(range(end - width, end)) for end, width in zip(ends, widths, strict=True)
-            ]
-        elif widths != (fitted := [centres.shape[1] for centres in self.view_centers_]):
-            raise ValueError(
-                f"The views have {widths} features, but those of the fit had {fitted}."
-            )
-        rows = inputs.side_by_side(parts, settings.memory_limit)
-        if not fitting:
-            validation.check_columns(self, rows)
-        return rows
+        if isinstance(X, list | tuple) and X and all(map(_is_matrix, X)):
+            if self.views is not None:
+                raise ValueError(
+                    "X is a list of views, so views has nothing to name. Leave it out."
+                )
+            parts = [validation.checked_input(self, view, settings.memory_limit) for view in X]
+            X = inputs.side_by_side(parts, settings.memory_limit)
+        if isinstance(X, Input) and X.widths and fitting:
+            spans = zip(np.cumsum(X.widths), X.widths, strict=True)
+            settings.views = [list(range(end - width, end)) for end, width in spans]
+        elif isinstance(X, Input) and X.widths:
+            fitted = [centres.shape[1] for centres in self.view_centers_]
+            if X.widths != fitted:
+                raise ValueError(
+                    f"The views have {X.widths} features, but those of the fit had {fitted}."
+                )
+        return super()._read(X, settings, fitting=fitting)
 
     @property
     def view_centers_(self) -> list[Array]:

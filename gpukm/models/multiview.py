@@ -64,14 +64,18 @@ def _views(value: Any) -> list[list[int | str]] | None:
     if value is None:
         return None
     try:
-        views = [np.r_[view] if isinstance(view, slice) else view for view in value]
+        views = [
+            range(v.start or 0, v.stop, v.step or 1) if isinstance(v, slice) else v for v in value
+        ]
         if views and not any(isinstance(view, str) or not len(view) for view in views):
             return [
                 [c if isinstance(c, str) else whole_number(0)(c) for c in view] for view in views
             ]
     except (Expected, TypeError):
         pass
-    raise Expected("a list that gives each view's columns, as numbers, names or a slice")
+    raise Expected(
+        "a list that gives each view's columns, as numbers, names or a slice with a stop"
+    )
 
 
 @group

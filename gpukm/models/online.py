@@ -76,8 +76,8 @@ class OnlineModel(KMeansModel):
         assigned = problem.named(state.centres)
         update = problem.assess(assigned)
         weight = float(update.weights.sum())
-        state = state.after(problem, update.totals, cls._decay(settings, weight))
-        state = state.revived(problem, assigned, weight / problem.weighted_rows)
+        state = state.after(problem, update.totals, decay := cls._decay(settings, weight))
+        state = state.revived(problem, assigned, weight / problem.weighted_rows if decay < 1 else 0)
         moved = float(largest_movement(dataset.backend, first.centres, state.centres))
         found = conclude(
             problem,

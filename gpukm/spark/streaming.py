@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from pyspark.sql import DataFrame
 
+from gpukm.errors import NoRowsError
 from gpukm.models.online import StreamingModel
 from gpukm.persistence import SavedModel, holds_model
-from gpukm.spark.engine.packing import NoRowsError
 from gpukm.spark.estimator import ClusteringEstimator
 from gpukm.spark.folders import folder_at
 from gpukm.spark.model import ClusteringModel
@@ -56,7 +56,7 @@ class StreamingKMeans(ClusteringEstimator, model=StreamingKMeansModel):
     def update(
         self, model: StreamingKMeansModel | None, batch: DataFrame
     ) -> StreamingKMeansModel | None:
-        """A new model that has also taken in `batch`; or `model` itself, if that has no valid row.
+        """A new model that has also taken in `batch`; or `model` itself, if no row of that counts.
 
         With no model, the batch seeds one.
         """

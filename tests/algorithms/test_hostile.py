@@ -121,7 +121,7 @@ def test_using_a_model(backend, name):
     model = fit(plain_dataset(backend, X), divergence=name, init=X[:3], max_iter=1)
 
     def uses(dataset):
-        model.predict(dataset)
+        model.annotate(dataset, ("labels",))
         found = [dataset.column("labels"), model.cost(dataset), model.silhouette(dataset, 20, 0)]
         for m in (1, 2):
             model.nearest(dataset, m)

@@ -150,7 +150,7 @@ def test_a_file_four_times_the_limit_stays_under_it(tmp_path, width, ending):
     rows = np.random.default_rng(0).random((2**26 // width, width), "float32")
     for name, part in ("small", rows[: len(rows) // 32]), ("large", rows):
         if ending == "npy":
-            np.save(tmp_path / f"{name}.npy", part)
+            np.save(tmp_path / f"{name}.npy", np.asfortranarray(part) if width == 16 else part)
         else:
             lists = pa.FixedSizeListArray.from_arrays(part.ravel(), width)
             pq.write_table(
@@ -170,3 +170,34 @@ def test_a_file_four_times_the_limit_stays_under_it(tmp_path, width, ending):
     assert (
         int(run_python(script, *(tmp_path / f"{n}.{ending}" for n in ("small", "large")))) < 2**26
     )
+
+
+def test_a_partitioned_folder_needs_its_columns_named(tmp_path):
+    frame = pd.DataFrame({"a": np.arange(24.0), "_year": np.arange(24) % 12, "s": "x"})
+    frame.to_parquet(tmp_path, partition_cols=["_year", "s"])
+    with pytest.raises(ValueError, match=r"partitioned by \['_year', 's'\].*from: _year, s, a"):
+        fit(tmp_path, 2)
+    with pytest.raises(ValueError, match=r"\['s'\] of X are not numeric"):
+        fit(gpukm.Parquet(tmp_path, ["a", "s"]), 2)
+    rows = inputs.read(gpukm.Parquet(tmp_path, ["_year", "a"])).matrix
+    assert sorted(rows.tolist()) == sorted(frame[["_year", "a"]].to_numpy().tolist())
+
+
+def test_a_folder_is_read_as_arrow_reads_it(tmp_path):
+    kinds = pa.list_(pa.float64()), pa.large_list(pa.float64()), pa.list_(pa.float64(), 1)
+    parts = [pa.table({"v": pa.array([[float(n)]], kinds[n % 3])}) for n in range(12)]
+    folder = write_folder(tmp_path / "rows", [*parts, pa.table({"v": pa.array([])})])
+    (folder / "sub").symlink_to(write_folder(tmp_path / "elsewhere", parts[5:6]))
+    assert inputs.read(folder).matrix.ravel().tolist() == [0, 1, 10, 11, *range(2, 10), 5]
+    (folder / "broken.parquet").symlink_to(tmp_path / "absent")
+    with pytest.raises(ValueError, match=r"broken\.parquet cannot be read"):
+        fit(folder, 2)
+    (folder / "_delta_log").mkdir()
+    with pytest.raises(ValueError, match="versioned table"):
+        fit(folder, 2)
+
+
+def test_sparse_rows_after_dense_ones_are_spilled_sparse():
+    rows = mapped.collected([np.ones((2, 50)), np.ones((1, 50)), Csr.of(np.eye(50))], 0)
+    assert isinstance(rows, Csr)
+    np.testing.assert_array_equal(rows.dense(), np.concatenate([np.ones((3, 50)), np.eye(50)]))

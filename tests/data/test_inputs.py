@@ -54,6 +54,7 @@ TABLES = {
 }
 EMBEDDINGS = {
     "pandas arrays": lambda: pd.Series(list(X)),
+    "an array of arrays": lambda: pd.Series(list(X)).to_numpy(),
     "pandas lists": lambda: pd.Series(X.tolist()),
     "polars lists": lambda: polars().Series(X.tolist()),
     "polars arrays": lambda: polars().Series(X),
@@ -201,3 +202,26 @@ def test_cudf_frames_and_list_columns(cuda):
         fit(frame.assign(s="x"), 3, "cuda")
     with pytest.raises(ValueError, match="row 1, column 'n' is null"):
         fit(cudf.DataFrame({"n": [1, None, 3]}), 2, "cuda")
+
+
+def test_one_column_does_not_widen_or_fill_in_the_others():
+    mixed = inputs.read(pd.DataFrame(COLUMNS).astype("float32").astype({"a": "int64"}))
+    assert (mixed.matrix.dtype, mixed.dtype) == ("float32", "float64")
+    dummies = pd.get_dummies(pd.DataFrame({"a": X[:, 0], "s": [*map(str, range(80))]}), sparse=True)
+    rows = inputs.read(dummies)
+    assert (rows.matrix.entries, rows.names) == (80 + np.count_nonzero(X[:, 0]), list(dummies))
+    np.testing.assert_array_equal(rows.matrix.dense(), dummies.to_numpy(float))
+
+
+def test_a_stream_is_read_once_and_a_lazy_frame_is_explained():
+    found = gpukm.GeneralizedKMeans(3, random_state=0).fit_transform(pa.table(COLUMNS).to_reader())
+    np.testing.assert_allclose(found, fit(X, 3).transform(X))
+    with pytest.raises(ValueError, match=r"X.collect\(\)"):
+        fit(polars().LazyFrame(COLUMNS), 3)
+
+
+def test_a_large_array_goes_to_the_card_in_pieces(cuda, monkeypatch):
+    monkeypatch.setattr("gpukm.backends.cuda.backend._PIECE_BYTES", 200)
+    assert_identical(
+        fit(X, 3, "cuda", X[:, 0], max_iter=2), fit(cuda.asarray(X), 3, "cuda", X[:, 0], max_iter=2)
+    )

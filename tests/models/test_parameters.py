@@ -25,6 +25,7 @@ def test_the_defaults_and_their_documentation():
         "convergence": "relative",
         "empty_cluster": "reseed_farthest",
         "algorithm": "auto",
+        "refine": "auto",
         "device": "auto",
         "memory_limit": None,
         "verbose": False,

@@ -53,7 +53,7 @@ def test_every_python_parameter_is_reached_by_a_param():
         k=np.int64(3), divergence="itakuraSaito", centroid="dual", smoothing=1e-6, initSteps=5,
         inputTransform="epsilonShift", initMode="k-means++", nInit=4, maxIter=7, tol=0.5, seed=-9,
         convergence="cost", emptyClusterStrategy="reseedFarthest", device="numpy", verbose=True,
-        memoryLimit="1GB",
+        memoryLimit="1GB", refine=False,
     )  # fmt: skip
     values, defaults = vars(estimator._in_python()), gpukm.GeneralizedKMeans().get_params()
     assert [name for name in defaults if values[name] == defaults[name]] == [
@@ -122,7 +122,10 @@ def test_a_further_estimator_is_two_class_statements():
     class Parameters(KMeansParameters):
         batch_size: int = parameter(64, whole_number(1), "Rows in a batch.")
 
-    class FurtherModel(ClusteringModel, parameters=Parameters, engine=KMeansModel): ...
+    class Engine(KMeansModel):
+        parameters = Parameters
+
+    class FurtherModel(ClusteringModel, engine=Engine): ...
 
     class Further(ClusteringEstimator, model=FurtherModel): ...
 

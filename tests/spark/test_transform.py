@@ -145,12 +145,12 @@ def test_a_parquet_scan_with_a_vector_beside_the_features(spark, tmp_path):
     assert len({*column(result)}) == 2
 
 
-def test_a_filter_on_the_prediction_meets_only_the_rows_given(spark):
+def test_a_filter_on_the_prediction_meets_only_the_rows_given(spark, capsys):
     model = GeneralizedKMeans(maxIter=1).fit(frame(spark, samples.cloud(d=2)))
     table = frame(spark, [[1.0, 2.0], None]).join(spark.createDataFrame([(0,)], "id long"), "id")
     assert model.transform(table).where("prediction >= 0").count() == 1
-    plan = model.setHandleInvalid("skip").transform(table)._jdf.queryExecution().executedPlan()
-    assert plan.toString().count("ArrowEvalPython") == 1
+    model.setHandleInvalid("skip").transform(table).explain()
+    assert capsys.readouterr().out.count("ArrowEvalPython") == 1
 
 
 def test_a_param_map_can_change_from_several_columns_to_one(spark):

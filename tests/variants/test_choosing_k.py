@@ -15,16 +15,19 @@ from tests.fits import blocks_of
 
 @pytest.mark.parametrize("kind", samples.AWKWARD)
 @pytest.mark.parametrize("name", ["squared_euclidean", "spherical", "kl", "itakura_saito"])
-def test_the_choice_between_two_centres_is_the_direct_formulas(backend, kind, name):
-    X, C = samples.awkward(kind, name, "float32")
+def test_the_choice_between_two_centres_is_the_direct_formulas(backend, kind, name, monkeypatch):
+    if backend.name == "numba":
+        monkeypatch.setattr("gpukm.backends.cpu.backend._FEWEST_INT8_BYTES", 0)
+    X, C = samples.awkward(kind, name, "float32", d=29)
     [block], geometry = blocks_of(backend, X), Geometry(name)
     rows, points = block.rows(geometry), geometry.points(backend.put(C))
     pairs = np.arange(len(X), dtype="int32") % 6 - 1
     first, second = (
         to_host(backend.paired(rows, points, backend.put(np.maximum(pairs, 0) + i))) for i in (0, 1)
     )
-    found = to_host(backend.nearer(rows, points, backend.put(pairs)))
-    np.testing.assert_array_equal(found, (second < first) & (pairs >= 0))
+    for _ in range(2):  # The second time, from a copy in 8 bits.
+        found = to_host(backend.nearer(rows, points, backend.put(pairs)))
+        np.testing.assert_array_equal(found, (second < first) & (pairs >= 0))
 
 
 @pytest.mark.parametrize("name", ["squared_euclidean", "kl", "l1"])
@@ -73,6 +76,12 @@ def test_a_small_cluster_is_not_divisible(least):
     assert sorted(model.summary_.cluster_sizes) == [20, 40, 40]
 
 
+def test_splits_seeded_from_coresets_find_a_few_far_rows():
+    X = np.concatenate([blobs(grid(3, 1, 40), 10_000)[0], [[0, 9000]] * 3])
+    sizes = BisectingKMeans(4, random_state=0).fit(X).summary_.cluster_sizes
+    assert sorted(sizes) == [3, 10_000, 10_000, 10_000]
+
+
 def test_restarts_keep_the_best_split():
     X, _ = blobs([[0, 0], [0, 9], [10, 0], [10, 9]], 20, 0.1)
     costs = [
@@ -113,11 +122,27 @@ def test_one_population_gives_min_k(min_k, d, rate):
 
 
 def test_the_score_is_the_bic_of_the_gaussian_model():
-    X, _ = blobs(grid(2, 1), 40)
-    model = XMeans(min_k=2, max_k=2, random_state=0).fit(X)
-    deviation = np.sqrt(model.inertia_ / (2 * 78))
+    X, _ = blobs(grid(2, 2), 20)
+    model = XMeans(min_k=4, max_k=4, random_state=0).fit(X)
+    deviation = np.sqrt(model.inertia_ / (2 * 76))
     likelihood = stats.norm.logpdf(X, model.cluster_centers_[model.labels_], deviation).sum()
-    assert model.scores_[2] == pytest.approx(6 * np.log(80) - 2 * (likelihood + 80 * np.log(0.5)))
+    assert model.scores_[4] == pytest.approx(12 * np.log(80) - 2 * (likelihood + 80 * np.log(0.25)))
+
+
+@pytest.mark.parametrize("extra", ["constant", "copy", "sum", "faint"])
+def test_a_column_that_adds_nothing_changes_nothing(extra):
+    X, _ = blobs([[0, 0], [9, 0], [0, 9]], 200)
+    columns = {"constant": np.ones(600), "copy": X[:, 0], "sum": X.sum(axis=1)}
+    X = np.column_stack([X, columns.get(extra, 0.01 * samples.cloud(n=600, d=1, seed=1))])
+    assert (
+        XMeans(random_state=0).fit(X).n_clusters_ == ISODATA(random_state=0).fit(X).n_clusters_ == 3
+    )
+
+
+def test_one_long_blob_is_one_cluster():
+    assert (
+        XMeans(min_k=1, random_state=0).fit(samples.cloud(n=900) * [1, 0.3, 0.05]).n_clusters_ == 1
+    )
 
 
 def test_xmeans_says_when_its_range_is_wrong():

@@ -94,6 +94,13 @@ def test_a_row_scores_the_same_alone(mode):
         )
 
 
+def test_outliers_beside_rows_that_are_on_their_centres():
+    X = np.concatenate([np.repeat(grid(3, 1), 100, axis=0), 1000 * samples.cloud(n=10, d=2)])
+    model = RobustKMeans(3, robust_mode="noise", random_state=0).fit(X)
+    assert np.flatnonzero(model.labels_ < 0).tolist() == list(range(300, 310))
+    assert model.outlier_score([[1, 0]]) == pytest.approx(0.6)
+
+
 def test_an_empty_cluster_is_not_given_an_outlier():
     X = np.concatenate([blobs(grid(2, 1), 50)[0], [[1e6, 0]]])
     model = RobustKMeans(2, init=[[5, 0], [0, -1e9]]).fit(X)
@@ -166,6 +173,7 @@ def test_every_way_to_give_views(tmp_path):
         ({"views": [[0], [1]]}, np.ones((9, 3)), r"exactly one of the views, but \[2\]"),
         ({"views": [[0, 1], [1, 2]]}, np.ones((9, 3)), r"but \[1\]"),
         ({"views": [[0], [7]]}, np.ones((9, 2)), "column 7, but X has 2"),
+        ({"views": [slice(1), slice(1, None)]}, np.ones((9, 3)), "a slice with a stop"),
         ({"views": [["a"]]}, np.ones((9, 1)), r"columns \['a'\], which X does not have"),
         (
             {"divergences": ["kl"] * 3},

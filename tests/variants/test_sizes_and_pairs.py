@@ -143,7 +143,7 @@ def test_many_constraints_hold_and_help(numba, n, k, count):
 
 def test_a_search_that_gives_up_says_so(monkeypatch):
     monkeypatch.setattr(colouring, "_SEARCH_STEPS", 0)
-    monkeypatch.setattr(colouring, "_MOST_ROUNDS", 3)
+    monkeypatch.setattr(colouring, "_MOST_ROUNDS", 1)
     pairs = [(a, b) for a, b in np.random.default_rng(0).integers(60, size=(230, 2)) if (a - b) % 3]
     with pytest.raises(ValueError, match=r"are unsolved.*among rows \d+, .*soft"):
         ConstrainedKMeans(3, device="numpy", random_state=0).fit(samples.cloud(), cannot_link=pairs)
@@ -182,3 +182,10 @@ def test_with_no_pairs_it_is_the_plain_fit():
 def test_bad_pairs_are_named(given, words):
     with pytest.raises(ValueError, match=words):
         ConstrainedKMeans(3).fit(samples.cloud(), **given)
+
+
+@pytest.mark.parametrize("mode", ["hard", "soft"])
+def test_an_empty_cluster_is_given_a_whole_group(device, mode):
+    chains = [(i, i + 1) for i in range(399) if i % 10 != 9]
+    model = ConstrainedKMeans(8, constraint_mode=mode, random_state=0, device=device, max_iter=6)
+    assert model.fit(samples.cloud(n=400, d=20), must_link=chains).summary_.cluster_sizes.all()

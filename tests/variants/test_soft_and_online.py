@@ -153,6 +153,24 @@ def test_mini_batches_come_close_to_the_full_fit_and_count_passes():
     assert (model.n_iter_, model.n_steps_, model.cluster_weights_.sum()) == (3, 120, 20_000)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_mini_batches_where_few_rows_have_weight(seed):
+    X, weights = blobs(grid(3, 1), 5000)[0], 1.0 * (np.arange(15_000) < 30)
+    model = MiniBatchKMeans(3, random_state=seed).fit(X, sample_weight=weights)
+    assert model.cost_ < 1.1 * fit(X[:30], 3).cost_
+
+
+def test_a_batch_with_no_weight_changes_nothing_and_no_decay_forgets_nothing():
+    X, _ = blobs(grid(3, 1), 200)
+    model = StreamingKMeans(3, random_state=0).fit(X, sample_weight=1 / 600)
+    before = model.cluster_centers_.copy()
+    np.testing.assert_array_equal(
+        model.partial_fit(X[:2], sample_weight=0).cluster_centers_, before
+    )
+    assert model.labels_.tolist() == model.predict(X[:2]).tolist()
+    assert worst_miss(before, model.partial_fit(X[::3], sample_weight=50).cluster_centers_) < 0.1
+
+
 def test_mini_batches_move_an_idle_centre_but_keep_a_small_far_cluster():
     X = np.concatenate([samples.cloud(n=8000, d=2), blobs([[500, 0]], 16)[0]])
     start = [[-1, 0], [1, 0], [500, 0], [0, -900]]

@@ -11,7 +11,7 @@ from gpukm.backends.cpu import jobs
 from gpukm.backends.cpu.cascade import Cascade, fine_scoring, scoring
 from gpukm.backends.cpu.jobs import READ, Job, Stage, in_place, part, source_of
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
-from gpukm.backends.cpu.pairs import Planes, compare_pairs
+from gpukm.backends.cpu.pairs import Int8Rows, Planes, compare_coarsely, compare_finely, pitch_for
 from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.softmax import LANES, soft_sums
@@ -43,6 +43,7 @@ _NO_LABELS = np.empty(0, np.int32)
 _SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
 _SOFT_RUN = 4096
+_FEWEST_INT8_BYTES = 2**21
 
 
 class NumbaBackend(EntryBackend):
@@ -146,15 +147,26 @@ class NumbaBackend(EntryBackend):
     def nearer(self, rows: Rows, centres: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         if rows.by_entries or rows.geometry.manhattan or rows.geometry.can_outgrow_scores:
             return super().nearer(rows, centres, pairs)
-        planes, second = Planes.of(rows.frame(centres), centres), np.zeros(len(rows), bool)
+        frame, plan = rows.frame(centres), self._plan(rows, READ * (rows.width + 16) // 2, None)
+        planes, second = Planes.of(frame, centres), np.zeros(len(rows), bool)
+        copy: dict[int, Int8Rows | None] = rows.cache.get("int8", (frame, plan[0].span.stop), dict)
+        size = len(rows) * (pitch_for(rows.width) + 8)
+        pays = _FEWEST_INT8_BYTES <= 2 * size <= min(rows.values.nbytes, self._room_for_copy)
 
         def compare(job: Job) -> np.ndarray:
-            span = job.span
-            return span.start + compare_pairs(
-                job.read(rows, None), planes, pairs[span], second[span]
-            )
+            span, source = job.span, job.read(rows, None)
+            # A first comparison may be the only one.
+            if pays and job.source is not None and span.start in copy:
+                coarse = copy[span.start] or Int8Rows.of(source, span.stop - span.start, planes)
+                copy[span.start], listed = (
+                    coarse,
+                    compare_coarsely(coarse, planes, pairs[span], second[span]),
+                )
+            else:
+                copy[span.start], listed = None, np.flatnonzero(pairs[span] >= 0)
+            return span.start + compare_finely(source, planes, pairs[span], listed, second[span])
 
-        close = self._map(compare, self._plan(rows, READ * (rows.width + 16), None))
+        close = self._map(compare, plan)
         self._compare(rows, centres, pairs, np.concatenate(close), second)
         return self._mend_zero_rows(rows, second, None, False)
 

@@ -25,6 +25,7 @@ _CENTRES_TO_REPAY_ROUNDING = 96
 """From this many centres, a 16-bit copy pays for itself even if it is used only once."""
 
 _MOST_UNDECIDED = 0.3
+_SMALL_COPY = 2**21
 
 
 @dataclass
@@ -55,11 +56,10 @@ class Cascade:
             if not self._copy.useful:
                 self._copy.jobs.clear()
             # A single pass, as in `predict`, should not pay for memory that it uses only once.
-            fits = int16.copy_bytes(len(rows), rows.width) <= room_for_copy
-            self._keeps_copy = fits and self._copy.passes > 1
-            if self._copy.useful and (
-                self._keeps_copy or len(centres) >= _CENTRES_TO_REPAY_ROUNDING
-            ):
+            size = int16.copy_bytes(len(rows), rows.width)
+            repeats = size <= room_for_copy and self._copy.passes > 1
+            self._keeps_copy = repeats or size <= min(room_for_copy, _SMALL_COPY)
+            if self._copy.useful and (repeats or len(centres) >= _CENTRES_TO_REPAY_ROUNDING):
                 self._integers = int16.pack_centres(self.form)
 
     def run(self, job: Job) -> np.ndarray:

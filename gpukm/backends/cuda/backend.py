@@ -5,7 +5,7 @@ form; its gradients and direct costs come from its own Python code, a tile at a 
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from gpukm.backends.rows import Rows
 from gpukm.divergences.linear_form import Frame
 from gpukm.records import decode, encode
 
+_PIECE_BYTES = 2**24
 _KEY_OF_INFINITY = int(to_keys(np.array([np.inf]))[0])
 
 
@@ -64,7 +65,18 @@ class CudaBackend(EntryBackend):
         if on_device(stored) and stored.device.id != self.card.index:
             with stored.device:  # Cards need not be able to reach each other.
                 values = decode(encode(values.trimmed() if isinstance(values, Csr) else values))
-        return super().put(values)
+        if not isinstance(values, np.ndarray) or values.nbytes <= 2 * _PIECE_BYTES:
+            return super().put(values)
+        # In pieces, or CuPy would pin a copy of the whole on the host.
+        whole, size = (
+            self.xp.empty(values.shape, values.dtype),
+            1 + _PIECE_BYTES // values[:1].nbytes,
+        )
+        starts = range(0, len(values), size)
+        with closing(Feeder(self.card).feed([values[s : s + size] for s in starts])) as pieces:
+            for start, piece in zip(starts, pieces, strict=True):
+                whole[start : start + size] = piece
+        return whole
 
     def _parts(
         self, rows: Rows, gradients: Callable[[Array], Array] | None

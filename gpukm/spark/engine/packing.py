@@ -13,16 +13,13 @@ from gpukm.backends.csr import Csr
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.data import Block, vectors
 from gpukm.divergences.geometry import Geometry
+from gpukm.errors import NoRowsError
 from gpukm.records import record
 from gpukm.spark.engine.pieces import CHECKSUM_MODULUS, Piece, joined, note, to_chunks
 
 PIECE_BYTES = 2**21
 ASSIGNED = "assigned"
 """The column of the labels that Spark SQL has found."""
-
-
-class NoRowsError(ValueError):
-    """A DataFrame has no valid row."""
 
 
 @record
