@@ -123,11 +123,16 @@ def xmeans(
     """
     scores: dict[int, float] = {}
     likelihood = Likelihood(problem, derive(start.seed, "axes"))
+    weight = float(problem.overall.weights[0])
+    # Splits of one population all score badly, and the least bad need not be the fewest.
+    whole = likelihood.score(
+        ClusterCosts(np.array([weight]), np.array([weight * problem.mean_cost]), None), criterion
+    )
     with progress.stage("growing", max_k - start.k + 1, 0) as advance:
         for found in grow(problem, start, rules):
             k = len(found.centres)
             value = likelihood.score(found.costs, criterion)
-            if not scores or value < min(scores.values()):
+            if not scores or value < min(whole, *scores.values()):
                 best = found
             scores[k] = value
             advance()

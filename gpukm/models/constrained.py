@@ -31,8 +31,6 @@ from gpukm.models.parameters import (
 from gpukm.models.starting import progress_of, rules_of, start_of
 from gpukm.persistence import SavedModel
 
-_NONE = np.empty((0, 2), "int64")
-
 
 @group
 class ConstrainedParameters(Placed, Iterated, Refined, Measured, Counted):
@@ -52,7 +50,7 @@ class ConstrainedModel(KMeansModel):
     estimator, parameters, effort = "ConstrainedKMeans", ConstrainedParameters, 10
 
     violations: int
-    moved: np.ndarray
+    moved: np.ndarray | None
     """The identity and the label of each row that is in a pair. It is not saved."""
 
     @classmethod
@@ -67,7 +65,7 @@ class ConstrainedModel(KMeansModel):
         cls, problem: Problem, settings: SimpleNamespace, seed: int, pairs: Pairs | None = None
     ) -> Fitted:
         if pairs is None or not len(pairs.ends):
-            return super()._cluster(problem, settings, seed)[0], {"violations": 0, "moved": _NONE}
+            return super()._cluster(problem, settings, seed)[0], {"violations": 0, "moved": None}
         weight = settings.constraint_weight if settings.constraint_mode == "soft" else None
         constraints = Constraints(
             problem, pairs, problem.mean_row_cost or 1.0 if weight == "auto" else weight
@@ -84,7 +82,7 @@ class ConstrainedModel(KMeansModel):
         }
 
     def to_saved(self, parameters: dict[str, Any]) -> SavedModel:
-        return KMeansModel.to_saved(replace(self, moved=_NONE), parameters)
+        return KMeansModel.to_saved(replace(self, moved=None), parameters)
 
     def _why_so_few(self) -> str:
         return "X and must_link may allow no more. Lower n_clusters"

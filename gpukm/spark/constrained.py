@@ -31,7 +31,7 @@ class ConstrainedKMeansModel(ClusteringModel, engine=ConstrainedModel):
 
     def _predictions(self, frame: DataFrame) -> DataFrame:
         fitted = self._fitted
-        if not len(fitted.moved):
+        if fitted.moved is None:
             return super()._predictions(frame)
         identities, labels = fitted.moved.T
         nearest = Centres(fitted.geometry, fitted.centres, 0)

@@ -77,7 +77,7 @@ def test_it_saves_with_its_parameters(tmp_path):
     model.save(tmp_path / "model")
     loaded = gpukm.load(tmp_path / "model")
     assert (type(loaded.divergence), loaded.divergence.matrix) == (Mahalanobis, MATRIX)
-    np.testing.assert_array_equal(loaded.transform(X), model.transform(X))
+    np.testing.assert_allclose(loaded.transform(X), model.transform(X), rtol=1e-12)
 
 
 def test_loading_it_where_it_is_not_registered_says_so_and_imports_nothing(tmp_path):

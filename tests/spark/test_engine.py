@@ -112,7 +112,9 @@ def test_two_processes_share_one_gpu(cuda, name):
     assert dataset.tasks == {("cuda:0", "cuda"): 2}
     np.testing.assert_array_equal(model.centres, expected.fit(X).cluster_centers_, strict=True)
     for figure, value in figures(expected.summary_).items():
-        assert getattr(model.summary, figure) == (value if isinstance(value, str) else pytest.approx(value, rel=1e-9))
+        assert getattr(model.summary, figure) == (
+            value if isinstance(value, str) else pytest.approx(value, rel=1e-9)
+        )
 
     labeller = Labeller(model, ("values",), {"labels": "int32"}, False, Allowance("cuda"))
     X[7, 0], labels = np.nan, expected.labels_.tolist()

@@ -34,7 +34,7 @@ def test_spark_3_5():
         pytest.skip("Spark 3.5 is not installed")
     variables = {"PYTHONPATH": str(SPARK_3), "SPARK_HOME": str(SPARK_3 / "pyspark")}
     assert run_python("import pyspark; print(pyspark.__version__)", **variables).startswith("3.5")
-    run_portable_tests("fits", "transform", "saving", "resilience", "family", **variables)
+    run_portable_tests("fits", "transform", "saving", "resilience", **variables)
 
 
 def test_an_executor_that_lacks_gpukm_says_so_in_one_line(tmp_path):

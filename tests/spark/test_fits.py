@@ -67,8 +67,10 @@ def test_an_empty_cluster_among_tied_rows(spark, policy):
     assert_same_fit(model, local_fit(X, 4, init=start, empty_cluster=policy))
 
 
-@portable
-@pytest.mark.parametrize("kind", ["sparse", "mixed", "float", "int"])
+@pytest.mark.parametrize(
+    "kind",
+    ["sparse", pytest.param("mixed", marks=portable), pytest.param("float", marks=portable), "int"],
+)
 def test_each_kind_of_features(spark, kind):
     X = samples.counts(60, 7).astype({"float": "float32", "int": "int32"}.get(kind, "float64"))
     X[5] = 0
@@ -231,8 +233,9 @@ BAD_ROWS = [
 ]
 
 
-@portable
-@pytest.mark.parametrize(("row", "words"), BAD_ROWS)
+@pytest.mark.parametrize(
+    ("row", "words"), [pytest.param(*BAD_ROWS[0], marks=portable), *BAD_ROWS[1:]]
+)
 def test_a_bad_row_gives_one_short_error(spark, capfd, row, words):
     table = frame(spark, [[1.0, 2.0]] * 7 + [row] * 3, "double")
     with pytest.raises(ValueError, match=f"^The features column at {words}") as raised:

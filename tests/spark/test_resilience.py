@@ -51,8 +51,7 @@ def resident_worker(dataset):
     raise AssertionError("No task is connected.")
 
 
-@pytest.mark.portable
-@pytest.mark.parametrize("when", [5, 11])
+@pytest.mark.parametrize("when", [5, pytest.param(11, marks=pytest.mark.portable)])
 def test_a_killed_task_is_retried_and_rejoins(table, at_pass, when):
     at_pass(when, lambda dataset: resident_worker(dataset).kill())
     model = fit(table)

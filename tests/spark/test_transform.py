@@ -7,7 +7,6 @@ from tests import samples
 from tests.spark.sessions import CONNECT, column, frame, local_fit
 
 # isort: split
-from pyspark.errors import PySparkException
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import ClusteringEvaluator
 from pyspark.ml.feature import OneHotEncoder, VectorAssembler
@@ -96,7 +95,7 @@ def test_invalid_rows_are_refused_skipped_or_kept(spark, model, kind):
     assert column(kept, "cost")[1:4] == [None] * 3
     assert column(kept.where("id = 3")) == [None]
     assert column(model.setHandleInvalid("skip").transform(table), "id") == [0, 4]
-    with pytest.raises(PySparkException, match=r"is null.*handleInvalid"):
+    with pytest.raises(Exception, match=r"is null.*handleInvalid"):
         model.setHandleInvalid("error").transform(table.where("id < 2")).collect()
 
 

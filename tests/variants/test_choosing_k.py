@@ -118,7 +118,7 @@ def test_one_population_gives_min_k(min_k, d, rate):
     X = rng.normal(size=(1500, d)) if rate is None else rng.poisson(rate, (1500, d))
     name = "squared_euclidean" if rate is None else "kl"
     found = XMeans(min_k=min_k, max_k=12, divergence=name, random_state=0).fit(X).n_clusters_
-    assert found == min_k or ((rate, min_k) == (1, 2) and found == 3)
+    assert found == min_k
 
 
 def test_the_score_is_the_bic_of_the_gaussian_model():

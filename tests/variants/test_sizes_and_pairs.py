@@ -144,9 +144,13 @@ def test_many_constraints_hold_and_help(numba, n, k, count):
 def test_a_search_that_gives_up_says_so(monkeypatch):
     monkeypatch.setattr(colouring, "_SEARCH_STEPS", 0)
     monkeypatch.setattr(colouring, "_MOST_ROUNDS", 1)
-    pairs = [(a, b) for a, b in np.random.default_rng(0).integers(60, size=(230, 2)) if (a - b) % 3]
+    pairs = [
+        (a, b) for a, b in np.random.default_rng(0).integers(600, size=(2300, 2)) if (a - b) % 3
+    ]
     with pytest.raises(ValueError, match=r"are unsolved.*among rows \d+, .*soft"):
-        ConstrainedKMeans(3, device="numpy", random_state=0).fit(samples.cloud(), cannot_link=pairs)
+        ConstrainedKMeans(3, device="numpy", random_state=0).fit(
+            samples.cloud(n=600), cannot_link=pairs
+        )
 
 
 @pytest.mark.parametrize(("weight", "violations"), [(1.0, 2), (60.0, 1), (1e3, 0)])
