@@ -20,7 +20,7 @@ from bench.problems import ITERATIONS, Shape, overlapping_clusters, starting_cen
 from bench.results import Comparison, slow_down
 
 _SHAPES = Shape(500_000, 16, 32), Shape(100_000, 128, 256)
-_STREAMED = Shape(2_000_000, 128, 256), Shape(8_000_000, 32, 64)
+_STREAMED = Shape(2_000_000, 64, 1024), Shape(1_000_000, 128, 256), Shape(2_000_000, 32, 64)
 _TEXT_COSTS = {"classic3": 3.5699, "news4": 1.8644, "tr41": 2.0805}
 """The mean KL cost a row of sib-clustering, over five runs."""
 
@@ -102,7 +102,8 @@ def streaming(options: Options) -> Iterator[Case]:
     that of the array in memory. Extra memory is in the second table."""
     for shape, target in options.targets(dict.fromkeys(_STREAMED, 1.5)).items():
         X = overlapping_clusters(shape, options.seed)
-        plain, *others = measured = _race(X, shape, [".npy", "Parquet"], X.nbytes // 4, 2)
+        kinds = [".npy", "Parquet"] if shape == _STREAMED[-1] else [".npy"]
+        plain, *others = measured = _race(X, shape, kinds, X.nbytes // 4, 2)
         name = f"{shape} under {X.nbytes / 4e6:.0f} MB"
         yield Case(
             name, measured, [slow_down(f"{name} {o.name}", o, plain, target) for o in others]

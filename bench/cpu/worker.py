@@ -10,6 +10,8 @@ from bench.meters import peak_rise, share_taken_by_others
 _WARM_UP_SECONDS = 1.5
 """gpukm leaves small jobs to NumPy until they have cost as much as loading Numba would."""
 
+_LONG_SECONDS = 5.0
+
 _call: Call
 
 
@@ -29,7 +31,10 @@ def first_call(library: Library, task: Task) -> tuple[float, str | None]:
     _call(0)
     seconds = time.perf_counter() - start
     loaded = time.perf_counter()
-    while time.perf_counter() - loaded < _WARM_UP_SECONDS - _timed(0).seconds:
+    while (
+        seconds < _LONG_SECONDS
+        and time.perf_counter() - loaded < _WARM_UP_SECONDS - _timed(0).seconds
+    ):
         pass
     _wait_until_idle()
     return seconds, library.blas_owner and blas_kernel(library.blas_owner)

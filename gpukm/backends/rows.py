@@ -1,7 +1,7 @@
 """A block's rows as a back end reads them, and the store for what it learns about them."""
 
-from collections.abc import Callable, Hashable, Iterator, ValuesView
-from dataclasses import dataclass, field, is_dataclass
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from gpukm.arrays import Array, namespace
@@ -49,15 +49,21 @@ class Cache:
                 del self._slots[slot]
 
     @property
-    def nbytes(self) -> int:
-        return sum(_bytes_in(value) for _, value in self._slots.values())
+    def light_bytes(self) -> int:
+        """The size of what `shed` would leave."""
+        return sum(
+            _bytes_in(value) for slot, (_, value) in self._slots.items() if slot not in _BULKY
+        )
 
 
 def _bytes_in(value: Any) -> int:
+    """Those of an array, or of the arrays that a tuple or an object holds."""
+    if isinstance(value, Cache):
+        return value.light_bytes
     if hasattr(value, "nbytes"):
         return int(value.nbytes)
-    parts = vars(value).values() if is_dataclass(value) else value
-    return sum(map(_bytes_in, parts)) if isinstance(parts, tuple | ValuesView) else 0
+    parts = value if isinstance(value, tuple) else vars(value).values()
+    return sum(getattr(part, "nbytes", 0) for part in parts)
 
 
 @dataclass

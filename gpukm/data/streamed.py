@@ -20,10 +20,10 @@ from gpukm.records import decode, encode
 R = TypeVar("R")
 
 _LARGEST_BLOCK, _LEAST_SPARE = 2**28, 2**17
-_BLOCKS_AT_ONCE = 3
-"""The one at work, the one on its way, and the first's 16-bit copy with room to spare."""
+_BLOCKS_AT_ONCE = 2, 3
+"""The one at work and the one on its way; on a GPU, also the first's 16-bit copy."""
 
-_LIGHT_BYTES_A_ROW = 24
+_LIGHT_BYTES_A_ROW = 12
 _RESULT_BYTES_A_ROW = 8
 """Labels in their blocks, and once more when they are joined."""
 
@@ -39,7 +39,7 @@ class Budget:
     resident: int
     """The number of blocks that keep their rows on the device, and their 16-bit copies."""
     light_caches: int
-    """The bytes for what the other blocks keep: labels, totals and the costs of seeding."""
+    """The bytes for what all blocks keep: labels, totals and the costs of seeding."""
 
     @classmethod
     def whole(cls, site: Site, job: Job) -> "Budget":
@@ -49,16 +49,17 @@ class Budget:
 
     @classmethod
     def streaming(cls, site: Site, job: Job, spare: int) -> "Budget":
-        """A quarter each for the blocks in flight and for the back end, and the rest for caches."""
-        row_bytes = job.input_bytes / job.rows
-        rows = int(min(spare / 4 / (_BLOCKS_AT_ONCE * row_bytes + BYTES_A_ROW), job.rows))
+        """A third for the blocks in flight, a half for caches, and the rest for tiles."""
+        row_bytes, at_once = job.input_bytes / job.rows, _BLOCKS_AT_ONCE[site.card is not None]
+        rows = int(min(spare / 3 / (at_once * row_bytes + BYTES_A_ROW), job.rows))
         rows = max(1, min(rows, int(_LARGEST_BLOCK / row_bytes)))
-        kept, blocks = spare * 2 // 5, -(-job.rows // rows)
+        kept, blocks = spare // 2, -(-job.rows // rows)
         light = min(kept, _LIGHT_BYTES_A_ROW * job.rows + blocks * job.centre_bytes // 8)
         # The host's rows stay where they are, or are mapped again at little cost.
-        own_bytes = 0 if site.card is None or site.holds(job) else row_bytes
+        own_bytes = 0 if site.card is None or site.holds(job) else row_bytes + 8
         copy_bytes = 0 if job.sparse_bytes else 2 * job.width + 16
-        resident = int((kept - light) / (rows * (own_bytes + copy_bytes + BYTES_A_ROW)))
+        resident = int((kept - light) / (rows * (own_bytes + copy_bytes + 1)))
+        # Three quarters of a workspace are for a block's 16-bit copy, which is counted above.
         return cls(spare, spare // 4, rows, resident, light)
 
 
@@ -132,10 +133,10 @@ class StreamedDataset(OwnDataset):
             block.values = block.weights = None
         if place >= self._budget.resident:
             block.cache.shed()
-            self._kept[place] = block.cache.nbytes
-            if sum(self._kept) > self._budget.light_caches:
-                block.cache.clear()
-                self._kept[place] = 0
+        self._kept[place] = block.cache.light_bytes
+        if sum(self._kept) > self._budget.light_caches:
+            block.cache.clear()
+            self._kept[place] = 0
 
     def _shrink(self, number: int) -> None:
         """Start afresh from the columns as they were before the step `number`."""

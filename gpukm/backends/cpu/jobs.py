@@ -45,8 +45,10 @@ def job(rows: Rows, span: slice, stage: Stage | None) -> Job:
 
 
 def plan(rows: Rows, work_a_row: int, stage: Stage | None, threads: int, tile: int) -> list[Job]:
-    """Jobs over all rows. Those that stage theirs take no more than a `tile` of numbers."""
+    """Jobs over all rows. Those that stage theirs take no more than a few `tile`s of numbers."""
     if stage is not None or not in_place(rows):
+        if stage is None and not (rows.sparse or rows.geometry.staged):  # Few temporaries, then.
+            tile *= 4
         return [
             Job(span, None) for span in spans(len(rows), work_a_row, threads, tile // rows.width)
         ]
