@@ -1,6 +1,7 @@
 // Shares in proportion to exp(-beta cost), and each row's free energy:
 //
-//   shares[i, j] = exp(beta (least - costs[i, j])) / total,   energies[i] = least - log(total) / beta
+//   shares[i, j] = exp(beta (least - costs[i, j])) / total,   energies[i] = least - log(total) /
+//   beta
 //
 // A warp takes a row, and its lanes the centres, so the order of each sum is fixed. The row is read
 // again from the cache, and not from memory. Limited by bandwidth.

@@ -5,36 +5,27 @@ the others, which replace only the hot primitives. Centres reach every primitive
 sparse rows as dense ones, a tile at a time.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukm.arrays import Array
 from gpukm.backends import counter_rng
-from gpukm.backends.compiling import jitted
-from gpukm.backends.csr import Csr
 from gpukm.backends.entropy import EntropyTable, x_log_x
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, smallest, to_keys
 from gpukm.backends.rows import Rows
 from gpukm.backends.scorer import Scorer
+from gpukm.backends.workbench import Workbench
 from gpukm.divergences.builtin import lengths
 from gpukm.divergences.domain import Domain
 from gpukm.divergences.geometry import EUCLIDEAN, MANHATTAN, Geometry
 from gpukm.divergences.linear_form import Frame
 
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
-
-TILE_ARRAYS = 16
-"""How many float64 temporaries of a tile's size can be alive at once."""
-
-_FEWEST_TILE_ROWS, _FEWEST_SOFT_ROWS = 8, 32
-_WORTH_JIT = 1000
+_FEWEST_SOFT_ROWS = 32
 _SHORT = 2.0**-450
 _NO_SIZE = 2.0**-1022
 """A row smaller than this has no finite reciprocal, and counts as zero."""
@@ -59,81 +50,7 @@ class Split(NamedTuple):
     """The first key after the pivot."""
 
 
-class ReferenceBackend:
-    """See the module. `workspace` is the bytes it may use beside the per-row state."""
-
-    name = "numpy"
-    device = "cpu"
-    xp: Any = np
-    queue_depth = 1
-    """How many iterations are worth starting before the host looks at their results."""
-    largest_tile = soft_tile = 2**16
-    out_of_memory: tuple[type[Exception], ...] = ()
-    """The errors that smaller blocks could cure."""
-
-    def __init__(self, workspace: int | None = None, may_compile: bool = True) -> None:
-        self.workspace, self.may_compile = workspace, may_compile
-        self.tile = self.largest_tile
-        if workspace is not None:
-            self.tile = min(self.tile, workspace // (8 * TILE_ARRAYS))
-
-    def activate(self) -> AbstractContextManager[Any]:
-        """The context in which this back end's arrays may be used."""
-        return nullcontext()
-
-    def put(self, values: Array | Csr) -> Array | Csr:
-        """A dense or sparse matrix on this back end's device. One that is there is not copied."""
-        xp = self.xp
-        if not isinstance(values, Csr):
-            return xp.asarray(values)
-        own = values.trimmed()
-        arrays = (xp.asarray(array) for array in (own.indptr, own.indices, own.values))
-        indptr, indices, entries = map(xp.ascontiguousarray, arrays)
-        return Csr(indptr, indices, entries, own.width)
-
-    def release(self) -> None:
-        """Give the device's spare memory back, for other processes."""
-
-    def feed(self, parts: Sequence[Array | Csr]) -> Generator[Array | Csr, None, None]:
-        """`put` for each matrix in turn. A back end may copy the next while one is in use."""
-        return (self.put(part) for part in parts)
-
-    def spans(self, rows: int, width: int) -> Iterator[slice]:
-        """Cut `rows` rows into tiles, for work that takes `width` numbers a row."""
-        size = max(_FEWEST_TILE_ROWS, self.tile // width)
-        return (slice(start, min(start + size, rows)) for start in range(0, rows, size))
-
-    def map_tiles(self, work: Callable[[slice], T], rows: int, width: int) -> list[T]:
-        """`work` for each tile, in any order."""
-        return self._map(work, list(self.spans(rows, width)))
-
-    def _map(self, work: Callable[[Any], T], items: list[Any]) -> list[T]:
-        return [work(item) for item in items]
-
-    def by_rows(
-        self, function: Callable[..., tuple[Array, ...]], *arrays: Array
-    ) -> tuple[Array, ...]:
-        """`function(*arrays)`, where each row of its results depends on the same row of theirs.
-
-        Centres of sparse rows can hold many millions of values. In tiles, the temporaries stay in
-        the caches, and threads can share the work.
-        """
-        count = len(arrays[0])
-        size = max(1, 2 * self.tile * count // arrays[0].size)
-        if count <= size:
-            return function(*arrays)
-        first = function(*(array[:1] for array in arrays))
-        results = tuple(self.xp.empty((count, *one.shape[1:]), dtype=one.dtype) for one in first)
-
-        def fill(span: slice, parts: tuple[Array, ...] = ()) -> None:
-            parts = parts or function(*(array[span] for array in arrays))
-            for result, part in zip(results, parts, strict=True):
-                result[span] = part
-
-        fill(slice(0, 1), first)
-        self._map(fill, [slice(start, start + size) for start in range(1, count, size)])
-        return results
-
+class ReferenceBackend(Workbench):
     def _score_spans(self, rows: Rows, count: int, k: int) -> Iterator[slice]:
         """Tiles for scoring `count` of the rows against k centres."""
         return self.spans(count, max(rows.width, k))
@@ -419,11 +336,6 @@ class ReferenceBackend:
     def _shared_totals(self, rows: Rows, shares: Array, number_format: FixedPoint) -> Array:
         sums = shares.T @ rows.geometry.lift(rows.points())
         return number_format.of_sums(sums, shares.sum(axis=0))
-
-    def compiled(self, function: F, work: int) -> F:
-        """A function that loops over about `work` host values, compiled if that is worth it."""
-        compiled: F = jitted(function) if self.may_compile and work >= _WORTH_JIT else function
-        return compiled
 
     def pairwise(self, rows: Rows, centres: Array, dtype: str, as_distances: bool) -> Array:
         """Every row's cost under every centre, or its distance."""

@@ -79,8 +79,8 @@ class Rows:
     scales: Array | None = None
     """The factor that gives each row unit sum or unit length, where the geometry asks for one."""
     cache: Cache = field(default_factory=Cache)
-    frames: Cache | None = None
-    """Where the frame is kept, if not in `cache`."""
+    shared: Cache | None = None
+    """For what other rows can use too: the frame, and centres that are prepared in it."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -117,9 +117,9 @@ class Rows:
     def part(self, index: slice | Array, same_frame: bool = False) -> "Rows":
         """Some of the rows, with no cache. Parts that are much alike can share one frame."""
         scales = None if self.scales is None else self.scales[index]
-        frames = self.cache if same_frame else None
+        shared = self.cache if same_frame else None
         return Rows(
-            self.values[index], self.weights_of(index), self.geometry, scales, Cache(), frames
+            self.values[index], self.weights_of(index), self.geometry, scales, Cache(), shared
         )
 
     def dense_part(self, index: slice | Array) -> "Rows":
@@ -135,4 +135,4 @@ class Rows:
             sample = [rows, centres[:: -(-len(centres) // _FRAME_SAMPLE)]]
             return Frame.around(self.geometry, namespace(rows).concatenate(sample))
 
-        return (self.frames or self.cache).get("frame", None, build)
+        return (self.shared or self.cache).get("frame", None, build)

@@ -60,6 +60,8 @@ class Block:
     ) -> None:
         self.backend, self.values, self.weights, self.offset = backend, values, weights, offset
         self.cache = Cache()
+        self.shared: Cache | None = None
+        """A cache that it has in common with other blocks, which run in turn."""
         self.columns = Columns()
 
     def __len__(self) -> int:
@@ -75,7 +77,8 @@ class Block:
                 lambda: self.backend.row_scales(self.values, self.weights, geometry),
             )
         known = self.cache.get("rows", geometry.key, Cache)
-        return Rows(self.values, weights, geometry, scales, known)
+        shared = self.shared and self.shared.get("rows", geometry.key, Cache)
+        return Rows(self.values, weights, geometry, scales, known, shared)
 
     def identities(self, index: Array) -> Array:
         """What the rows `index` are known by: the column `id`, or else their numbers."""

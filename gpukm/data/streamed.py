@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukm.arrays import Array, to_host
 from gpukm.backends.csr import Csr
+from gpukm.backends.rows import Cache
 from gpukm.backends.selection import BYTES_A_ROW, Job, Site
 from gpukm.data import mapped
 from gpukm.data.block import Block
@@ -89,7 +90,9 @@ class StreamedDataset(OwnDataset):
         self._spans = _spans(self._matrix, self._job, budget.block_rows)
         self.blocks = [Block(self.backend, None, None, self._offset + s.start) for s in self._spans]
         self._kept = [0] * len(self.blocks)
+        shared = Cache() if self.streamed else None
         for block, span in zip(self.blocks, self._spans, strict=True):
+            block.shared = shared
             block.columns.values = {name: column[span] for name, column in columns.items()}
 
     def _run(self, step: Step[Any, R], number: int, arguments: tuple[Any, ...]) -> R:

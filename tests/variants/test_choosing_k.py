@@ -147,7 +147,7 @@ def test_one_long_blob_is_one_cluster():
 
 def test_xmeans_says_when_its_range_is_wrong():
     with pytest.warns(ConvergenceWarning, match="Raise max_k"):
-        XMeans(max_k=3).fit(blobs(grid(3, 3), 30)[0])
+        XMeans(max_k=3, random_state=0).fit(blobs(4.0 ** np.arange(2, 8)[:, None], 30)[0])
     with pytest.raises(ValueError, match="min_k=5 is above max_k=3"):
         XMeans(min_k=5, max_k=3).fit(samples.cloud())
 

@@ -4,7 +4,7 @@
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -37,16 +37,38 @@ class _Int16Copy:
     useful: bool = True
 
 
+class _Prepared:
+    """Centres in a frame, packed for each stage when it first needs them."""
+
+    def __init__(self, frame: Frame, centres: np.ndarray) -> None:
+        self._frame, self._centres, self._form = frame, centres, frame.form(centres)
+        self.coarse = scoring(frame, self._form, np.float32)
+
+    @cached_property
+    def integers(self) -> int16.Int16Centres:
+        return int16.pack_centres(self._form)
+
+    @cached_property
+    def fine(self) -> tuple[Any, ...]:
+        return fine_scoring(self._frame, self._form, self._centres)
+
+
 class Cascade:
     """One assignment of `rows` to `centres`. Threads may run its jobs at the same time."""
 
     def __init__(
         self, rows: Rows, centres: np.ndarray, plan: list[Job], room_for_copy: float
     ) -> None:
-        self.rows, self.centres, self.labels = rows, centres, np.empty(len(rows), np.int32)
+        self.rows, self.labels = rows, np.empty(len(rows), np.int32)
         self.frame = rows.frame(centres)
-        self.form = self.frame.form(centres)
-        self.coarse = scoring(self.frame, self.form, np.float32)
+        prepare = partial(_Prepared, self.frame, centres)
+        # With small blocks and many centres, this would take as long as the assignment.
+        self._prepared = (
+            rows.shared.get("centres", (self.frame, centres.tobytes()), prepare)
+            if rows.shared
+            else prepare()
+        )
+        self.coarse = self._prepared.coarse
         self._integers: int16.Int16Centres | None = None
         if rows.values.size * len(centres) >= _FEWEST_INT16_PRODUCTS and _suits_int16(rows):
             self._copy = rows.cache.get(
@@ -60,7 +82,7 @@ class Cascade:
             repeats = size <= room_for_copy and self._copy.passes > 1
             self._keeps_copy = repeats or size <= min(room_for_copy, _SMALL_COPY)
             if self._copy.useful and (repeats or len(centres) >= _CENTRES_TO_REPAY_ROUNDING):
-                self._integers = int16.pack_centres(self.form)
+                self._integers = self._prepared.integers
 
     def run(self, job: Job) -> np.ndarray:
         """Label a job's rows. Returns the numbers of those that only the direct formula can."""
@@ -104,12 +126,8 @@ class Cascade:
     ) -> np.ndarray:
         left = assign_rows(source, *self.coarse, listed, labels, undecided)
         if left:
-            left = assign_rows(source, *self._fine, undecided[:left], labels, undecided)
+            left = assign_rows(source, *self._prepared.fine, undecided[:left], labels, undecided)
         return undecided[:left] + job.span.start if left else NO_ROWS
-
-    @cached_property
-    def _fine(self) -> tuple[Any, ...]:
-        return fine_scoring(self.frame, self.form, self.centres)
 
 
 def fine_scoring(frame: Frame, form: LinearForm, centres: np.ndarray) -> tuple[Any, ...]:
