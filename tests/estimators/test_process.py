@@ -164,7 +164,11 @@ def bytes_a_row(work, X):
     ids=lambda parameters: "-".join(parameters.values()),
 )
 @pytest.mark.parametrize(("n", "d"), [(400_000, 2), (40_000, 64)])
-def test_a_fit_needs_at_most_six_tenths_of_the_input_and_64_bytes_a_row(numba, parameters, n, d):
+def test_a_fit_needs_at_most_six_tenths_of_the_input_and_64_bytes_a_row(
+    numba, monkeypatch, parameters, n, d
+):
+    # With more threads, how many of their tiles are alive at the peak is a matter of chance.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     X, weights = samples.cloud("kl", n, d, dtype="float32"), samples.whole_weights(n)
 
     def work(rows):

@@ -174,6 +174,8 @@ def test_bad_rows_are_named_and_progress_is_shown(kind, capsys):
 
 
 def excused(estimator):
+    if isinstance(estimator, gpukm.XMeans):
+        return {}
     reason = "It takes whatever has predict_proba for a classifier of two or four classes."
     checks = "check_estimator_sparse_array", "check_estimator_sparse_matrix"
     return EXCUSED | dict.fromkeys(checks if hasattr(estimator, "predict_proba") else (), reason)
