@@ -39,6 +39,18 @@ class Centres:
             return block.backend.xp.zeros(len(block), dtype="int32")
         return block.backend.assign(block.rows(self.geometry), self.points, halt)
 
+    def costs(self, block: Block) -> Array:
+        """The cost of each row under its centre."""
+        return block.backend.paired(block.rows(self.geometry), self.points, labels_of(block, self))
+
+    def nearest(self, block: Block, m: int) -> tuple[Array, Array]:
+        """Each row's `m` nearest centres in order, and its costs under them."""
+        return block.backend.nearest(block.rows(self.geometry), self.points, m)
+
+    def distances(self, block: Block, dtype: str) -> Array:
+        """Each row's distance from every centre."""
+        return block.backend.pairwise(block.rows(self.geometry), self.points, dtype, True)
+
     def rows(self, block: Block) -> Rows:
         """The block's rows, with the weights by which they count in their clusters."""
         return block.rows(self.geometry)
@@ -98,11 +110,7 @@ def adopt_labels(block: Block, centres: Centres, labels: Array) -> None:
 def costs_of(block: Block, centres: Centres) -> Array:
     """The cost of each of the block's rows under its centre."""
     rows = block.rows(centres.geometry)
-
-    def build() -> Array:
-        return block.backend.paired(rows, centres.points, labels_of(block, centres))
-
-    return rows.cache.get("costs", centres.number, build)
+    return rows.cache.get("costs", centres.number, lambda: centres.costs(block))
 
 
 @step(add)
@@ -142,17 +150,13 @@ def write_costs(block: Block, centres: Centres) -> None:
 
 @step(nothing)
 def write_nearest(block: Block, centres: Centres, m: int) -> None:
-    """Each row's `m` nearest centres in order, and its costs under them."""
-    backend, rows = block.backend, block.rows(centres.geometry)
     if m == 1:
         found = labels_of(block, centres)[:, None], costs_of(block, centres)[:, None]
     else:
-        found = backend.nearest(rows, centres.points, m)
+        found = centres.nearest(block, m)
     block.columns["labels"], block.columns["costs"] = found
 
 
 @step(nothing)
-def write_pairwise(block: Block, centres: Centres, dtype: str, as_distances: bool) -> None:
-    """Each row's cost under every centre."""
-    rows = block.rows(centres.geometry)
-    block.columns["costs"] = block.backend.pairwise(rows, centres.points, dtype, as_distances)
+def write_distances(block: Block, centres: Centres, dtype: str) -> None:
+    block.columns["costs"] = centres.distances(block, dtype)

@@ -23,7 +23,7 @@ from gpukm.algorithms.transport import transport
 from gpukm.arrays import Array, namespace, to_host
 from gpukm.backends.counter_rng import derive, uniform
 from gpukm.backends.ordering import smallest
-from gpukm.backends.reference import PAIRWISE_PRECISION
+from gpukm.backends.reference.costs import PAIRWISE_PRECISION
 from gpukm.data import Block, step
 from gpukm.records import record
 

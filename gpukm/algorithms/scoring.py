@@ -37,9 +37,10 @@ def cluster_costs(
             f"The {centres.geometry.name} divergence overflows on these rows. Their values span "
             "too many orders of magnitude; clip or rescale them."
         )
-    # Costs are not negative, so 53 bits of the largest are 53 bits of the total. Of the smallest,
-    # float32's share is enough for a tight cluster's radius.
-    sizes = Extent(extent.low, extent.high, np.minimum(extent.tiny, extent.high * 2.0**-30))
+    # 53 bits of the largest cost are 53 bits of the total. Of the smallest, float32's share is
+    # enough for a tight cluster's radius.
+    largest = np.maximum(-extent.low, extent.high)
+    sizes = Extent(extent.low, extent.high, np.minimum(extent.tiny, largest * 2.0**-30))
     number_format = FixedPoint.covering(sizes, weights, dataset.size, 4, dataset.xp)
     sums = to_host(number_format.sums(dataset.run(sum_costs, centres, anchors, number_format)))
     return ClusterCosts(sums[:, -1], sums[:, 0], None if anchors is None else sums[:, 1])

@@ -15,7 +15,8 @@ from typing import Protocol
 
 from gpukm.arrays import Array
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY
-from gpukm.backends.reference import ReferenceBackend, Split
+from gpukm.backends.reference import ReferenceBackend
+from gpukm.backends.reference.medians import Split
 from gpukm.backends.rows import Rows
 
 

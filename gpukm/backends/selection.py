@@ -12,6 +12,7 @@ from gpukm.arrays import Array, on_device
 from gpukm.backends import Backend
 from gpukm.backends.csr import Csr
 from gpukm.backends.reference import ReferenceBackend
+from gpukm.backends.workbench import free_host_memory
 from gpukm.errors import DeviceError
 
 T = TypeVar("T")
@@ -153,13 +154,6 @@ def settle(device: str, job: Job, memory_limit: int | None, build: Callable[[Sit
     compiled = device != "numpy" and _worth_compiling(job) and numba_backend()
     plain = partial(ReferenceBackend, may_compile=device != "numpy")
     return build(Site(memory_limit or _host_room(job), compiled or plain))
-
-
-def free_host_memory() -> int:
-    """What one job may take of it: half."""
-    import psutil
-
-    return int(psutil.virtual_memory().available) // 2
 
 
 def _host_room(job: Job) -> int:

@@ -20,6 +20,13 @@ _FEWEST_TILE_ROWS = 8
 _WORTH_JIT = 1000
 
 
+def free_host_memory() -> int:
+    """What one job may take of it: half."""
+    import psutil
+
+    return int(psutil.virtual_memory().available) // 2
+
+
 class Workbench:
     """`workspace` is the bytes that it may use beside the per-row state."""
 
@@ -51,6 +58,10 @@ class Workbench:
         arrays = (xp.asarray(array) for array in (own.indptr, own.indices, own.values))
         indptr, indices, entries = map(xp.ascontiguousarray, arrays)
         return Csr(indptr, indices, entries, own.width)
+
+    def free_bytes(self) -> int:
+        """What one job may take of the device's memory now."""
+        return free_host_memory()
 
     def release(self) -> None:
         """Give the device's spare memory back, for other processes."""

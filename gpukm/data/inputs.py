@@ -10,6 +10,7 @@ import numpy as np
 from gpukm.arrays import Array, on_device, to_host
 from gpukm.backends import selection
 from gpukm.backends.csr import Csr, arrays_of
+from gpukm.backends.workbench import free_host_memory
 from gpukm.data import mapped
 from gpukm.data.files import is_file, read_file
 from gpukm.data.tables import Named, is_table, joined, read_table
@@ -64,7 +65,7 @@ def read(X: Any, memory_limit: int | None = None) -> Input:
         return X
     named = Named(X)
     if is_file(X):
-        named = read_file(X, memory_limit or selection.free_host_memory())
+        named = read_file(X, memory_limit or free_host_memory())
     elif _holds_vectors(X):
         import pyarrow as pa
 
@@ -95,7 +96,7 @@ def side_by_side(parts: Sequence[Input], memory_limit: int | None) -> Input:
                 mapped.release(piece)
 
     if any(map(mapped.is_mapped, matrices)):
-        whole = mapped.collected(tiles(), (memory_limit or selection.free_host_memory()) // 4)
+        whole = mapped.collected(tiles(), (memory_limit or free_host_memory()) // 4)
     else:
         stored = arrays_of(matrices[0])[0]
         with stored.device if on_device(stored) else nullcontext():

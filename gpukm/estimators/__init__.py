@@ -4,6 +4,7 @@ import os
 
 from gpukm.errors import ModelFormatError
 from gpukm.estimators.base import Clusterer
+from gpukm.estimators.bottleneck import InformationBottleneck
 from gpukm.estimators.lloyd_family import (
     ISODATA,
     BalancedKMeans,
@@ -18,6 +19,7 @@ from gpukm.estimators.lloyd_family import (
     StreamingKMeans,
     XMeans,
 )
+from gpukm.estimators.time_series import TimeSeriesKMeans
 from gpukm.persistence import read_model
 
 __all__ = [
@@ -27,11 +29,13 @@ __all__ = [
     "ConstrainedKMeans",
     "CoresetKMeans",
     "GeneralizedKMeans",
+    "InformationBottleneck",
     "MiniBatchKMeans",
     "MultiViewKMeans",
     "RobustKMeans",
     "SoftKMeans",
     "StreamingKMeans",
+    "TimeSeriesKMeans",
     "XMeans",
     "load",
 ]

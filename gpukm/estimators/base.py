@@ -80,7 +80,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         k = min(self._engine.clusters_for(settings), len(rows.matrix))
         linear = not self._engine.geometry_for(settings).manhattan
         placement = Placement(settings.device, settings.memory_limit)
-        work = k, self._engine.passes_for(settings) if afresh else 2, linear
+        work = k, self._engine.passes_for(settings, len(rows.matrix)) if afresh else 2, linear
         with (
             open_dataset(rows, weights, placement, *work) as dataset,
             validation.naming_columns(rows),
@@ -147,7 +147,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative of the inertia of X."""
         with self._opened(X, sample_weight) as (dataset, _):
-            return -self._inertia(self._model.cost(dataset))
+            return -float(self._model.inertia(self._model.cost(dataset)))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model to a folder, atomically. `gpukm.load` opens it."""
@@ -183,7 +183,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
     @property
     def inertia_(self) -> float:
-        return self._inertia(self.cost_)
+        return float(self._fitted.inertia(self.cost_))
 
     @property
     def n_iter_(self) -> int:
@@ -208,10 +208,10 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     ) -> Iterator[tuple[Dataset, Callable[[str], Array]]]:
         """New rows as a Dataset, and a function that brings one of its columns to the user."""
         k, settings = self.n_clusters_, checked(self, "device", "memory_limit")
-        rows = self._read(X, settings, fitting=False)
+        rows, passes = self._read(X, settings, fitting=False), self._model.passes_to_predict
         placement, linear = Placement(**vars(settings)), not self._model.geometry.manhattan
         with (
-            open_dataset(rows, weights, placement, k, 1, linear) as dataset,
+            open_dataset(rows, weights, placement, k, passes, linear) as dataset,
             validation.naming_columns(rows),
         ):
             yield dataset, lambda name: rows.beside(dataset.column(name))
@@ -221,9 +221,6 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._model
-
-    def _inertia(self, cost: float) -> float:
-        return 2 * cost if self._model.geometry.euclidean else cost
 
     @property
     def _n_features_out(self) -> int:

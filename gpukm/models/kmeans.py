@@ -11,9 +11,9 @@ import numpy as np
 from gpukm.algorithms.assignment import (
     Centres,
     write_costs,
+    write_distances,
     write_labels,
     write_nearest,
-    write_pairwise,
 )
 from gpukm.algorithms.kmeans import Clustering, kmeans, label_rows
 from gpukm.algorithms.problem import Problem
@@ -73,9 +73,18 @@ class KMeansModel:
         return int(settings.n_clusters)
 
     @classmethod
-    def passes_for(cls, settings: SimpleNamespace) -> int:
+    def passes_for(cls, settings: SimpleNamespace, rows: int) -> int:
         """About how many passes a fit will make, by which its device is chosen."""
         return int(min(settings.max_iter, _TYPICAL_PASSES) * settings.n_init * cls.effort)
+
+    @property
+    def passes_to_predict(self) -> int:
+        """About how many plain assignments a prediction costs."""
+        return 1
+
+    def inertia(self, cost: float) -> float:
+        """A cost in the units that scikit-learn reports."""
+        return 2 * cost if self.geometry.euclidean else cost
 
     @classmethod
     def fit(cls, dataset: Dataset, settings: SimpleNamespace, **given: Any) -> Self:
@@ -162,7 +171,7 @@ class KMeansModel:
 
     def distances(self, dataset: Dataset) -> None:
         """Write the column `costs`: each row's distance from every centre."""
-        dataset.run(write_pairwise, self._ready(dataset), dataset.dtype.name, True)
+        dataset.run(write_distances, self._ready(dataset), dataset.dtype.name)
 
     def cost(self, dataset: Dataset) -> float:
         """The weighted sum of each row's divergence from its centre."""

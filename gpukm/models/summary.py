@@ -45,6 +45,10 @@ class Summary:
     """Whether Hartigan's rule found the start."""
     streamed: bool = False
     """Whether the rows took turns on their device."""
+    method: str = "exact"
+    """What ran, where an estimator turns to an approximation for many rows."""
+    rows_used: int | None = None
+    """The size of the sample that the clusters were found in, if they were found in one."""
     _silhouette: Silhouette | None = field(default=None, repr=False)
 
     @property

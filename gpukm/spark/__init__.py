@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpukm.spark.balanced import BalancedKMeans, BalancedKMeansModel
+    from gpukm.spark.bottleneck import InformationBottleneck, InformationBottleneckModel
     from gpukm.spark.constrained import ConstrainedKMeans, ConstrainedKMeansModel
     from gpukm.spark.estimators import (
         ISODATA,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         XMeansModel,
     )
     from gpukm.spark.streaming import StreamingKMeans, StreamingKMeansModel
+    from gpukm.spark.time_series import TimeSeriesKMeans, TimeSeriesKMeansModel
 
 __all__ = [
     "ISODATA",
@@ -45,6 +47,8 @@ __all__ = [
     "GeneralizedKMeans",
     "GeneralizedKMeansModel",
     "ISODATAModel",
+    "InformationBottleneck",
+    "InformationBottleneckModel",
     "MiniBatchKMeans",
     "MiniBatchKMeansModel",
     "MultiViewKMeans",
@@ -55,6 +59,8 @@ __all__ = [
     "SoftKMeansModel",
     "StreamingKMeans",
     "StreamingKMeansModel",
+    "TimeSeriesKMeans",
+    "TimeSeriesKMeansModel",
     "XMeans",
     "XMeansModel",
 ]
@@ -63,6 +69,8 @@ _HOMES = {
     "BalancedKMeans": "balanced",
     "ConstrainedKMeans": "constrained",
     "StreamingKMeans": "streaming",
+    "InformationBottleneck": "bottleneck",
+    "TimeSeriesKMeans": "time_series",
 }
 
 

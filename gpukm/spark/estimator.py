@@ -1,6 +1,7 @@
 """What every Spark estimator does: open the DataFrame as a Dataset, and fit the engine on it."""
 
 import secrets
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -57,7 +58,7 @@ class ClusteringEstimator(Stage, Estimator[Any], DefaultParamsReadable[Any], Def
             work = (
                 engine.geometry_for(settings),
                 engine.clusters_for(settings),
-                engine.passes_for(settings),
+                engine.passes_for(settings, sys.maxsize),
             )
         except ValueError as error:
             raise ValueError(in_spark_terms(str(error))) from None

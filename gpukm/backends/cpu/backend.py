@@ -30,11 +30,13 @@ from gpukm.backends.cpu.sums import (
 )
 from gpukm.backends.cpu.threads import share, thread_count
 from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
+from gpukm.backends.cpu.warping import NumbaWarping
 from gpukm.backends.entries import EntryBackend
 from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, to_keys
-from gpukm.backends.reference import PAIRWISE_PRECISION, Screening
+from gpukm.backends.reference.costs import PAIRWISE_PRECISION
+from gpukm.backends.reference.draws import Screening
 from gpukm.backends.rows import Rows
 
 T = TypeVar("T")
@@ -46,7 +48,7 @@ _SOFT_RUN = 4096
 _FEWEST_INT8_BYTES = 2**21
 
 
-class NumbaBackend(EntryBackend):
+class NumbaBackend(NumbaWarping, EntryBackend):
     name = "numba"
 
     def __init__(self, workspace: int | None = None) -> None:

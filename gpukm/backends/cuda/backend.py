@@ -19,11 +19,13 @@ from gpukm.backends.cuda.cascade import Cascade
 from gpukm.backends.cuda.feeder import Feeder
 from gpukm.backends.cuda.kernels import FUNCTORS, Kernels
 from gpukm.backends.cuda.sparse_scorer import SparseScorer
+from gpukm.backends.cuda.warping import CudaWarping
 from gpukm.backends.entries import EntryBackend
 from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import from_keys, to_keys
-from gpukm.backends.reference import Screening, Split
+from gpukm.backends.reference.draws import Screening
+from gpukm.backends.reference.medians import Split
 from gpukm.backends.rows import Rows
 from gpukm.divergences.linear_form import Frame
 from gpukm.records import decode, encode
@@ -32,7 +34,7 @@ _PIECE_BYTES = 2**24
 _KEY_OF_INFINITY = int(to_keys(np.array([np.inf]))[0])
 
 
-class CudaBackend(EntryBackend):
+class CudaBackend(CudaWarping, EntryBackend):
     """With `fast` off it uses only the plain kernels, which assume nothing about rounding."""
 
     name = "cuda"
@@ -50,6 +52,9 @@ class CudaBackend(EntryBackend):
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.card.activate()
+
+    def free_bytes(self) -> int:
+        return self.card.free_memory()
 
     def release(self) -> None:
         with self.activate():

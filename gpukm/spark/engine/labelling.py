@@ -70,7 +70,7 @@ class Labeller:
         values = vectors.matrix(columns, kept, width)
         if self._backend is None:
             linear = not self.model.geometry.manhattan
-            job = Job.on(values, k, _BATCHES_A_TASK, linear)
+            job = Job.on(values, k, _BATCHES_A_TASK * self.model.passes_to_predict, linear)
             self._backend = self.allowance.station(seat, job).backend
         with self._backend.activate():
             block = Block(self._backend, self._backend.put(values))
@@ -97,7 +97,7 @@ class ByRule:
     rule: bytes
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("centres", "geometry"):
+        if name in ("centres", "geometry", "passes_to_predict"):
             return getattr(self.model, name)
         raise AttributeError(name)
 

@@ -1,56 +1,25 @@
-"""The primitives that one block of rows offers, in NumPy.
-
-This back end is complete. It defines the right answer, serves small inputs, and is the base of
-the others, which replace only the hot primitives. Centres reach every primitive as points. It reads
-sparse rows as dense ones, a tile at a time.
-"""
+"""Rows against centres: direct costs, tiles of them, and the nearest centres."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
 from gpukm.arrays import Array
-from gpukm.backends import counter_rng
-from gpukm.backends.entropy import EntropyTable, x_log_x
-from gpukm.backends.fixed_point import Extent, FixedPoint
-from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, smallest, to_keys
 from gpukm.backends.rows import Rows
 from gpukm.backends.scorer import Scorer
 from gpukm.backends.workbench import Workbench
 from gpukm.divergences.builtin import lengths
-from gpukm.divergences.domain import Domain
 from gpukm.divergences.geometry import EUCLIDEAN, MANHATTAN, Geometry
 from gpukm.divergences.linear_form import Frame
 
-_FEWEST_SOFT_ROWS = 32
 _SHORT = 2.0**-450
 _NO_SIZE = 2.0**-1022
 """A row smaller than this has no finite reciprocal, and counts as zero."""
 PAIRWISE_PRECISION = 2.0**-30
 
 
-class Screening(NamedTuple):
-    """Bounds on how far each trial centre would lower the weighted cost."""
-
-    gains: Array
-    """The lower bounds, and the upper bounds."""
-    reached: Array
-    """For each row, a bit for each trial that may be nearer than its present centre."""
-
-
-class Split(NamedTuple):
-    """For each cluster and column, of the keys from a start up to a pivot."""
-
-    votes: Array
-    last: Array
-    following: Array
-    """The first key after the pivot."""
-
-
-class ReferenceBackend(Workbench):
+class Costs(Workbench):
     def _score_spans(self, rows: Rows, count: int, k: int) -> Iterator[slice]:
         """Tiles for scoring `count` of the rows against k centres."""
         return self.spans(count, max(rows.width, k))
@@ -83,33 +52,6 @@ class ReferenceBackend(Workbench):
                 weights = xp.where(sizes < _NO_SIZE, 0.0, 1.0 if weights is None else weights)
         sizes[sizes < _NO_SIZE] = xp.inf
         return xp.divide(1.0, sizes, out=sizes), weights
-
-    def survey(self, rows: Rows) -> Extent:
-        """The extent of the lifted rows, on the host."""
-
-        def extent(span: slice) -> Extent:
-            values = rows.geometry.lift(rows.points(span))
-            sizes = np.where(values == 0, np.inf, abs(values))
-            if rows.weights is not None:
-                sizes[rows.weights[span] == 0] = np.inf
-            high = values.max(axis=0)
-            high[np.isnan(high)] = np.inf
-            return Extent(np.fmin.reduce(values, initial=np.inf), high, sizes.min(axis=0))
-
-        return reduce(Extent.merge, self.map_tiles(extent, len(rows), rows.width))
-
-    def inside(self, rows: Rows, domain: Domain) -> Array:
-        """For each row, whether every value of its point lies in `domain`."""
-        xp = self.xp
-        good = xp.ones(len(rows), dtype="bool")
-        if rows.by_entries and domain.columns is None and domain.contains(np.zeros(1))[0]:
-            for span, part, entries in rows.stored(self.tile):
-                owners = part.for_each_entry(xp.arange(span.start, span.stop))
-                good[owners[~domain.contains(entries.points()[:, 0])]] = False
-        else:
-            for span in self.spans(len(rows), rows.width):
-                good[span] = domain.contains(rows.points(span)).all(axis=1)
-        return good
 
     def paired(
         self,
@@ -301,42 +243,6 @@ class ReferenceBackend(Workbench):
             first, second = (self.paired(rows, centres, pairs[index] + i, index) for i in (0, 1))
             out[index] = second < first
 
-    def softmax(self, costs: Array, beta: float) -> tuple[Array, Array]:
-        """Each row's shares, in proportion to exp(-β cost), and -log(Σ exp(-β cost)) / β."""
-        xp, least = self.xp, costs.min(axis=1)
-        shares = xp.exp((least[:, None] - costs) * beta)
-        totals = shares.sum(axis=1)
-        shares /= totals[:, None]
-        return shares, least - xp.log(totals) / beta
-
-    def soft_totals(
-        self, rows: Rows, centres: Array, beta: float, number_format: FixedPoint
-    ) -> tuple[Array, float]:
-        """The totals when each row is shared out by `softmax`, and the weighted free energy.
-
-        Rows are added in float64 within runs of a fixed length, and the runs in fixed point. So
-        threads and memory change no bit, and cutting the rows into blocks only the last few.
-        """
-        xp, read, k = self.xp, self.cost_reader(rows, centres), len(centres)
-        size = max(_FEWEST_SOFT_ROWS, self.soft_tile // max(k, rows.width))
-        if rows.by_entries and self.name != "numpy":
-            size = max(rows.width, self.soft_tile // k)
-        totals = xp.zeros((k, number_format.limbs, rows.width + 1), dtype="int64")
-        energies = []
-        for start in range(0, len(rows), size):
-            span = slice(start, min(start + size, len(rows)))
-            shares, energy = self.softmax(read(span), beta)
-            if rows.weights is not None:
-                shares *= rows.weights[span, None]
-                energy *= rows.weights[span]
-            totals += self._shared_totals(rows.part(span), shares, number_format)
-            energies.append(energy.sum())
-        return totals, float(xp.stack(energies).sum())
-
-    def _shared_totals(self, rows: Rows, shares: Array, number_format: FixedPoint) -> Array:
-        sums = shares.T @ rows.geometry.lift(rows.points())
-        return number_format.of_sums(sums, shares.sum(axis=0))
-
     def pairwise(self, rows: Rows, centres: Array, dtype: str, as_distances: bool) -> Array:
         """Every row's cost under every centre, or its distance."""
         matrix = self.xp.empty((len(rows), len(centres)), dtype=dtype)
@@ -346,142 +252,6 @@ class ReferenceBackend(Workbench):
 
         self.each_cost_tile(rows, centres, fill)
         return matrix
-
-    def accumulate(
-        self,
-        rows: Rows,
-        number_format: FixedPoint,
-        totals: Array,
-        labels: Array,
-        previous: Array | None = None,
-    ) -> Array:
-        """New totals: `totals` with each lifted row moved from cluster `previous` to `labels`."""
-        totals = totals.copy()
-        cells = np.arange(totals[0].size)
-        for span in self.spans(len(rows), 1):
-            moved = np.arange(span.start, span.stop)
-            if previous is not None:
-                moved = moved[labels[span] != previous[span]]
-            for part in self.spans(len(moved), len(cells)):
-                index = moved[part]
-                lifted = rows.geometry.lift(rows.points(index))
-                digits = number_format.digits(lifted, rows.weights_of(index)).ravel()
-                for clusters, add in ((labels, np.add), (previous, np.subtract)):
-                    if clusters is not None:
-                        starts = clusters[index, None].astype("int64") * len(cells)
-                        add.at(totals.ravel(), (starts + cells).ravel(), digits)
-        return totals
-
-    def averages(self, number_format: FixedPoint, totals: Array) -> tuple[Array, Array]:
-        """Each cluster's weight and mean."""
-        return number_format.averages(totals)
-
-    def entropy_gains(
-        self, rows: Rows, index: Array, own: Array, table: EntropyTable
-    ) -> tuple[Array, Array]:
-        """How far each sparse row of `index` raises each cluster's Σ S log S, and its weighted sum.
-
-        For the row's `own` cluster, that is from the sums without it.
-        """
-        xp, part, k = self.xp, rows.part(index), table.k
-        gains, masses = xp.zeros((len(index), k)), xp.zeros(len(index))
-        for span, stored, entries in part.stored(max(1, self.tile // k)):
-            owners = stored.for_each_entry(xp.arange(span.start, span.stop))
-            x = entries.points()[:, 0] * (1.0 if part.weights is None else part.weights[owners])
-            signs = xp.where(own[owners][:, None] == xp.arange(k), -1.0, 1.0)
-            cells = table.cells[stored.indices]
-            terms = signs * (x_log_x(cells[:, 0, :k] + signs * x[:, None]) - cells[:, 1, :k])
-            xp.add.at(gains.ravel(), (owners[:, None] * k + xp.arange(k)).ravel(), terms.ravel())
-            xp.add.at(masses, owners, x)
-        return gains, masses
-
-    def screen(self, rows: Rows, trials: Array, closest: Array) -> Screening:
-        """Bound what each of up to 31 trials would gain on rows whose costs are `closest`."""
-        xp = self.xp
-        least, most = xp.zeros(len(trials)), xp.zeros(len(trials))
-        reached = xp.empty(len(rows), dtype="int32")
-        bits = (1 << xp.arange(len(trials)))[:, None]
-        bounded = self._bounded_costs(rows, trials)
-        for span in self._score_spans(rows, len(rows), len(trials)):
-            costs, errors = bounded(span)
-            now, lower, upper = closest[span], costs - errors, costs + errors
-            largest = xp.maximum(now - xp.where(lower > 0, lower, 0.0), 0.0)
-            weights = 1.0 if rows.weights is None else rows.weights[span]
-            least += (weights * xp.where(upper < now, now - upper, 0.0)).sum(axis=1)
-            most += (weights * largest).sum(axis=1)
-            reached[span] = ((largest > 0) * bits).sum(axis=0)
-        return Screening(xp.stack([least, most]), reached)
-
-    def race(
-        self, rows: Rows, rates: Array | None, key: int, offset: int, count: int
-    ) -> tuple[Array, Array]:
-        """The first `count` rows to arrive, at weight times rate, and their times.
-
-        `offset` is the number of the block's first row in the whole Dataset.
-        """
-        xp = self.xp
-        index, times = xp.zeros(0, dtype="int64"), xp.zeros(0)
-        for entrants in self._entrants(rows, rates, key, offset, count):
-            masses = xp.ones(len(entrants)) if rates is None else rates[entrants]
-            if rows.weights is not None:
-                masses *= rows.weights[entrants]
-            arrivals = counter_rng.arrival_times(key, entrants + offset, masses)
-            if len(index):
-                entrants = xp.concatenate([index, entrants])
-                arrivals = xp.concatenate([times, arrivals])
-            first = smallest(arrivals, count)
-            index, times = entrants[first], arrivals[first]
-        return index, times
-
-    def _entrants(
-        self, rows: Rows, rates: Array | None, key: int, offset: int, count: int
-    ) -> Iterator[Array]:
-        """Batches of row numbers that include every winner of the race."""
-        return (self.xp.arange(span.start, span.stop) for span in self.spans(len(rows), 1))
-
-    def median_bounds(self, rows: Rows, labels: Array, vote_factors: Array) -> tuple[Array, Array]:
-        """Keys below and above the lower and upper weighted medians of each cluster and column.
-
-        Both have the shape (2, k, d). Here they say nothing, and leave the work to `split`.
-        """
-        shape = (2, len(vote_factors), rows.width)
-        return tuple(self.xp.full(shape, key, dtype="int64") for key in (LOWEST_KEY, HIGHEST_KEY))
-
-    def split(
-        self, rows: Rows, labels: Array, vote_factors: Array, start: Array, pivot: Array
-    ) -> Split:
-        """One step of the bisection for medians.
-
-        A row has as many votes as its weight times its cluster's factor, rounded.
-        """
-        found = self._blank_split(start.shape)
-        self._split_into(found, rows, labels, vote_factors, start, pivot)
-        return found
-
-    def _blank_split(self, shape: tuple[int, int]) -> Split:
-        blanks = 0, LOWEST_KEY, HIGHEST_KEY
-        return Split(*(self.xp.full(shape, blank, dtype="int64") for blank in blanks))
-
-    def _split_into(
-        self,
-        found: Split,
-        rows: Rows,
-        labels: Array,
-        vote_factors: Array,
-        start: Array,
-        pivot: Array,
-    ) -> None:
-        for span in self.spans(len(rows), rows.width):
-            cluster, keys = labels[span], to_keys(rows.points(span))
-            weights = 1.0 if rows.weights is None else rows.weights[span]
-            ballots = np.rint(weights * vote_factors[cluster]).astype("int64")[:, None]
-            cells = cluster[:, None].astype("int64") * rows.width + np.arange(rows.width)
-            after = keys > pivot[cluster]
-            inside = (ballots > 0) & ~after & (keys >= start[cluster])
-            after &= ballots > 0
-            np.add.at(found.votes.ravel(), cells.ravel(), (ballots * inside).ravel())
-            np.maximum.at(found.last.ravel(), cells[inside], keys[inside])
-            np.minimum.at(found.following.ravel(), cells[after], keys[after])
 
     def row_costs(self, rows: Rows, frame: Frame) -> Array:
         """What turns each row's scores into costs: see `Frame.row_costs`."""

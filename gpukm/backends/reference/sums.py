@@ -1,0 +1,127 @@
+"""The extent of the rows, and their sums by cluster: whole, shared, or as entropies."""
+
+from functools import reduce
+
+import numpy as np
+
+from gpukm.arrays import Array
+from gpukm.backends.entropy import EntropyTable, x_log_x
+from gpukm.backends.fixed_point import Extent, FixedPoint
+from gpukm.backends.reference.costs import Costs
+from gpukm.backends.rows import Rows
+from gpukm.divergences.domain import Domain
+
+_FEWEST_SOFT_ROWS = 32
+
+
+class Sums(Costs):
+    def survey(self, rows: Rows) -> Extent:
+        """The extent of the lifted rows, on the host."""
+
+        def extent(span: slice) -> Extent:
+            values = rows.geometry.lift(rows.points(span))
+            sizes = np.where(values == 0, np.inf, abs(values))
+            if rows.weights is not None:
+                sizes[rows.weights[span] == 0] = np.inf
+            high = values.max(axis=0)
+            high[np.isnan(high)] = np.inf
+            return Extent(np.fmin.reduce(values, initial=np.inf), high, sizes.min(axis=0))
+
+        return reduce(Extent.merge, self.map_tiles(extent, len(rows), rows.width))
+
+    def inside(self, rows: Rows, domain: Domain) -> Array:
+        """For each row, whether every value of its point lies in `domain`."""
+        xp = self.xp
+        good = xp.ones(len(rows), dtype="bool")
+        if rows.by_entries and domain.columns is None and domain.contains(np.zeros(1))[0]:
+            for span, part, entries in rows.stored(self.tile):
+                owners = part.for_each_entry(xp.arange(span.start, span.stop))
+                good[owners[~domain.contains(entries.points()[:, 0])]] = False
+        else:
+            for span in self.spans(len(rows), rows.width):
+                good[span] = domain.contains(rows.points(span)).all(axis=1)
+        return good
+
+    def accumulate(
+        self,
+        rows: Rows,
+        number_format: FixedPoint,
+        totals: Array,
+        labels: Array,
+        previous: Array | None = None,
+    ) -> Array:
+        """New totals: `totals` with each lifted row moved from cluster `previous` to `labels`."""
+        totals = totals.copy()
+        cells = np.arange(totals[0].size)
+        for span in self.spans(len(rows), 1):
+            moved = np.arange(span.start, span.stop)
+            if previous is not None:
+                moved = moved[labels[span] != previous[span]]
+            for part in self.spans(len(moved), len(cells)):
+                index = moved[part]
+                lifted = rows.geometry.lift(rows.points(index))
+                digits = number_format.digits(lifted, rows.weights_of(index)).ravel()
+                for clusters, add in ((labels, np.add), (previous, np.subtract)):
+                    if clusters is not None:
+                        starts = clusters[index, None].astype("int64") * len(cells)
+                        add.at(totals.ravel(), (starts + cells).ravel(), digits)
+        return totals
+
+    def averages(self, number_format: FixedPoint, totals: Array) -> tuple[Array, Array]:
+        """Each cluster's weight and mean."""
+        return number_format.averages(totals)
+
+    def softmax(self, costs: Array, beta: float) -> tuple[Array, Array]:
+        """Each row's shares, in proportion to exp(-β cost), and -log(Σ exp(-β cost)) / β."""
+        xp, least = self.xp, costs.min(axis=1)
+        shares = xp.exp((least[:, None] - costs) * beta)
+        totals = shares.sum(axis=1)
+        shares /= totals[:, None]
+        return shares, least - xp.log(totals) / beta
+
+    def soft_totals(
+        self, rows: Rows, centres: Array, beta: float, number_format: FixedPoint
+    ) -> tuple[Array, float]:
+        """The totals when each row is shared out by `softmax`, and the weighted free energy.
+
+        Rows are added in float64 within runs of a fixed length, and the runs in fixed point. So
+        threads and memory change no bit, and cutting the rows into blocks only the last few.
+        """
+        xp, read, k = self.xp, self.cost_reader(rows, centres), len(centres)
+        size = max(_FEWEST_SOFT_ROWS, self.soft_tile // max(k, rows.width))
+        if rows.by_entries and self.name != "numpy":
+            size = max(rows.width, self.soft_tile // k)
+        totals = xp.zeros((k, number_format.limbs, rows.width + 1), dtype="int64")
+        energies = []
+        for start in range(0, len(rows), size):
+            span = slice(start, min(start + size, len(rows)))
+            shares, energy = self.softmax(read(span), beta)
+            if rows.weights is not None:
+                shares *= rows.weights[span, None]
+                energy *= rows.weights[span]
+            totals += self._shared_totals(rows.part(span), shares, number_format)
+            energies.append(energy.sum())
+        return totals, float(xp.stack(energies).sum())
+
+    def _shared_totals(self, rows: Rows, shares: Array, number_format: FixedPoint) -> Array:
+        sums = shares.T @ rows.geometry.lift(rows.points())
+        return number_format.of_sums(sums, shares.sum(axis=0))
+
+    def entropy_gains(
+        self, rows: Rows, index: Array, own: Array, table: EntropyTable
+    ) -> tuple[Array, Array]:
+        """How far each sparse row of `index` raises each cluster's Σ S log S, and its weighted sum.
+
+        For the row's `own` cluster, that is from the sums without it.
+        """
+        xp, part, k = self.xp, rows.part(index), table.k
+        gains, masses = xp.zeros((len(index), k)), xp.zeros(len(index))
+        for span, stored, entries in part.stored(max(1, self.tile // k)):
+            owners = stored.for_each_entry(xp.arange(span.start, span.stop))
+            x = entries.points()[:, 0] * (1.0 if part.weights is None else part.weights[owners])
+            signs = xp.where(own[owners][:, None] == xp.arange(k), -1.0, 1.0)
+            cells = table.cells[stored.indices]
+            terms = signs * (x_log_x(cells[:, 0, :k] + signs * x[:, None]) - cells[:, 1, :k])
+            xp.add.at(gains.ravel(), (owners[:, None] * k + xp.arange(k)).ravel(), terms.ravel())
+            xp.add.at(masses, owners, x)
+        return gains, masses

@@ -1,0 +1,7 @@
+"""InformationBottleneck."""
+
+from gpukm.estimators.base import Clusterer
+
+
+class InformationBottleneck(Clusterer):
+    pass

@@ -1,0 +1,7 @@
+"""TimeSeriesKMeans."""
+
+from gpukm.estimators.base import Clusterer
+
+
+class TimeSeriesKMeans(Clusterer):
+    pass
