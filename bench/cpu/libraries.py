@@ -32,6 +32,8 @@ class Outcome(NamedTuple):
     centers: np.ndarray
     iterations: int | None = None
     labels: np.ndarray | None = None
+    measure: Callable[[Any], float] | None = None
+    """From the task's rows to the cost, where that is not the k-means cost. It must pickle."""
 
 
 Call = Callable[[int], Outcome]

@@ -77,7 +77,11 @@ class _Runner:
         if counted[0].other_load is not None:
             result.other_load = fmean(each.other_load for each in counted)
         result.cost = fmean(
-            referee.cost(self._task.X, each.centers, self._library.divergence, labels=each.labels)
+            each.measure(self._task.X)
+            if each.measure
+            else referee.cost(
+                self._task.X, each.centers, self._library.divergence, labels=each.labels
+            )
             for each in outcomes
         )
         if self._task.operation != "predict":

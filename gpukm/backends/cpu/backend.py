@@ -28,6 +28,7 @@ from gpukm.backends.cpu.sums import (
     paired_costs,
     survey_rows,
 )
+from gpukm.backends.cpu.tables import NumbaTables
 from gpukm.backends.cpu.threads import share, thread_count
 from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
 from gpukm.backends.cpu.warping import NumbaWarping
@@ -48,7 +49,7 @@ _SOFT_RUN = 4096
 _FEWEST_INT8_BYTES = 2**21
 
 
-class NumbaBackend(NumbaWarping, EntryBackend):
+class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
     name = "numba"
 
     def __init__(self, workspace: int | None = None) -> None:

@@ -19,6 +19,7 @@ from gpukm.backends.cuda.cascade import Cascade
 from gpukm.backends.cuda.feeder import Feeder
 from gpukm.backends.cuda.kernels import FUNCTORS, Kernels
 from gpukm.backends.cuda.sparse_scorer import SparseScorer
+from gpukm.backends.cuda.tables import CudaTables
 from gpukm.backends.cuda.warping import CudaWarping
 from gpukm.backends.entries import EntryBackend
 from gpukm.backends.entropy import EntropyTable
@@ -34,7 +35,7 @@ _PIECE_BYTES = 2**24
 _KEY_OF_INFINITY = int(to_keys(np.array([np.inf]))[0])
 
 
-class CudaBackend(CudaWarping, EntryBackend):
+class CudaBackend(CudaTables, CudaWarping, EntryBackend):
     """With `fast` off it uses only the plain kernels, which assume nothing about rounding."""
 
     name = "cuda"

@@ -8,8 +8,9 @@ sparse rows as dense ones, a tile at a time.
 from gpukm.backends.reference.draws import Draws
 from gpukm.backends.reference.medians import Medians
 from gpukm.backends.reference.sums import Sums
+from gpukm.backends.reference.tables import Tables
 from gpukm.backends.reference.warping import Warping
 
 
-class ReferenceBackend(Sums, Draws, Medians, Warping):
+class ReferenceBackend(Sums, Draws, Tables, Medians, Warping):
     """Each base is one family of primitives."""
