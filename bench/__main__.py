@@ -16,13 +16,15 @@ import click
 from bench import markdown
 from bench.cpu import suites as cpu
 from bench.cpu.inputs import inputs, streaming, text
+from bench.cpu.pairwise import million, pairwise
 from bench.cpu.suites import Case, Options
 from bench.cpu.variants import growth, overheads, variants
 from bench.problems import Shape
 from bench.spark.suite import spark
 
 SUITES = cpu.SUITES | {
-    suite.__name__: suite for suite in (inputs, streaming, text, variants, overheads, growth, spark)
+    suite.__name__: suite
+    for suite in (inputs, streaming, text, variants, overheads, growth, pairwise, million, spark)
 }
 _PACKAGES = ("gpukm", "numpy", "numba", "scikit-learn", "faiss-cpu", "superkmeans", "pyspark")
 _METHOD = """\

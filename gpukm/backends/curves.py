@@ -4,7 +4,7 @@ from gpukm.arrays import Array, namespace
 from gpukm.records import record
 
 SHAPES = LINE, ROOT, DECAY = range(3)
-"""As in `kernels_cuda/cost_table.cu`."""
+"""As in `kernels_cuda/cost_tables.cu`."""
 
 
 @record

@@ -19,6 +19,7 @@ from gpukm.estimators.lloyd_family import (
     StreamingKMeans,
     XMeans,
 )
+from gpukm.estimators.pairwise import KernelKMeans, KMedoids, SpectralClustering
 from gpukm.estimators.time_series import TimeSeriesKMeans
 from gpukm.persistence import read_model
 
@@ -30,10 +31,13 @@ __all__ = [
     "CoresetKMeans",
     "GeneralizedKMeans",
     "InformationBottleneck",
+    "KMedoids",
+    "KernelKMeans",
     "MiniBatchKMeans",
     "MultiViewKMeans",
     "RobustKMeans",
     "SoftKMeans",
+    "SpectralClustering",
     "StreamingKMeans",
     "TimeSeriesKMeans",
     "XMeans",

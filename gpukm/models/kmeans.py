@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields, replace
 from types import SimpleNamespace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -15,23 +15,26 @@ from gpukm.algorithms.assignment import (
     write_labels,
     write_nearest,
 )
+from gpukm.algorithms.history import Course
 from gpukm.algorithms.kmeans import Clustering, kmeans, label_rows
 from gpukm.algorithms.problem import Problem
-from gpukm.algorithms.scoring import cluster_costs
+from gpukm.algorithms.scoring import ClusterCosts, cluster_costs
+from gpukm.algorithms.seeding import Seeding
 from gpukm.algorithms.silhouette import silhouette
 from gpukm.algorithms.survey import check_rows, check_weights
 from gpukm.arrays import Array, on_device, to_host
 from gpukm.backends.counter_rng import derive
-from gpukm.data import Dataset
+from gpukm.data import Csr, Dataset
 from gpukm.divergences.geometry import Geometry
 from gpukm.models.kmeans_parameters import KMeansParameters
-from gpukm.models.metrics import ClusterStatistics
+from gpukm.models.metrics import ClusterStatistics, Metrics
 from gpukm.models.parameters import draw_seed
 from gpukm.models.starting import is_fixed_start, progress_of, rules_of, start_of
 from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel
 
 _TYPICAL_PASSES = 30
+_CSR_PARTS = "indptr", "indices", "values"
 
 Fitted = tuple[Clustering, dict[str, Any]]
 """What an algorithm found, and the further fields of its model."""
@@ -42,7 +45,7 @@ class KMeansModel:
     """Centres in a geometry. It holds no reference to the rows that it was fitted on.
 
     A variant replaces `_cluster`, and `_rule` if it predicts by other than the nearest centre. Its
-    further fields are saved with it, and must be host arrays or JSON values.
+    further fields are saved with it, and must be host arrays, sparse matrices or JSON values.
     """
 
     estimator: ClassVar[str] = "GeneralizedKMeans"
@@ -99,6 +102,12 @@ class KMeansModel:
                 f"Lower {name} (n_samples={dataset.size})."
             )
         problem, seed = cls._problem(dataset, settings), draw_seed(settings.random_state)
+        return cls._fit(problem, settings, seed, began, **given)
+
+    @classmethod
+    def _fit(
+        cls, problem: Problem, settings: SimpleNamespace, seed: int, began: float, **given: Any
+    ) -> Self:
         return cls._of(problem, cls._cluster(problem, settings, seed, **given), seed, began)
 
     @classmethod
@@ -112,25 +121,8 @@ class KMeansModel:
 
     @classmethod
     def _of(cls, problem: Problem, fitted: Fitted, seed: int, began: float) -> Self:
-        (found, further), dataset = fitted, problem.dataset
-        summary = Summary(
-            iterations=len(found.course.costs),
-            stop_reason=found.stop_reason,
-            distortion_history=found.course.costs,
-            movement_history=found.course.movements,
-            elapsed_millis=0.0,
-            device=dataset.device,
-            backend=dataset.backend.name,
-            init=found.seeding.method,
-            init_steps=found.seeding.rounds,
-            seed=seed,
-            wcss=found.costs.total,
-            cluster_sizes=label_rows(dataset, found.centres),
-            metrics=_statistics(problem, found),
-            refined=found.seeding.refined,
-            streamed=dataset.streamed,
-        )
-        summary.elapsed_millis = 1000 * (time.perf_counter() - began)
+        found, further = fitted
+        summary = summarise(problem.dataset, found, statistics(problem, found), seed, began)
         further = {"weights": found.costs.weights} | further
         return cls(problem.geometry, found.centres.values, summary=summary, **further)
 
@@ -198,11 +190,16 @@ class KMeansModel:
         return nearest
 
     def to_saved(self, parameters: dict[str, Any]) -> SavedModel:
-        state = {"geometry": asdict(self.geometry), "summary": self.summary.to_json()}
+        state: dict[str, Any] = {"geometry": asdict(self.geometry)}
+        state["summary"] = self.summary.to_json()
         arrays: dict[str, np.ndarray] = {}
         for name in self._further_fields():
             value = getattr(self, name)
-            (arrays if isinstance(value, np.ndarray) else state)[name] = value
+            if isinstance(value, Csr):
+                state[f"{name}_width"] = value.width
+                arrays |= {f"{name}_{part}": getattr(value, part) for part in _CSR_PARTS}
+            else:
+                (arrays if isinstance(value, np.ndarray) else state)[name] = value
         centres = to_host(self.centres)
         return SavedModel(self.estimator, parameters, state, centres, self.weights, arrays)
 
@@ -213,12 +210,20 @@ class KMeansModel:
             geometry.kinds
         )  # An unregistered divergence is refused now, not at the first prediction.
         summary, stored = Summary.from_json(saved.state["summary"]), saved.state | saved.arrays
-        further = {name: stored[name] for name in cls._further_fields()}
+        further = {name: _field(stored, name) for name in cls._further_fields()}
         return cls(geometry, saved.centers, saved.weights, summary, **further)
 
     @classmethod
     def _further_fields(cls) -> list[str]:
         return [spec.name for spec in fields(cls)[len(fields(KMeansModel)) :]]
+
+
+def _field(stored: dict[str, Any], name: str) -> Any:
+    if name in stored:
+        return stored[name]
+    matrix = Csr(*(stored[f"{name}_{part}"] for part in (*_CSR_PARTS, "width")))
+    matrix.is_canonical()  # Kernels trust its indices.
+    return matrix
 
 
 def refuse_l1(geometry: Geometry, estimator: str, reason: str) -> Geometry:
@@ -230,7 +235,39 @@ def refuse_l1(geometry: Geometry, estimator: str, reason: str) -> Geometry:
     return geometry
 
 
-def _statistics(problem: Problem, found: Clustering) -> ClusterStatistics:
+class Run(Protocol):
+    """What a summary is made from."""
+
+    seeding: Seeding
+    stop_reason: str
+    course: Course
+    centres: Centres
+    costs: ClusterCosts
+
+
+def summarise(dataset: Dataset, found: Run, metrics: Metrics, seed: int, began: float) -> Summary:
+    """It also writes the column `labels`."""
+    sizes = label_rows(dataset, found.centres)
+    return Summary(
+        iterations=len(found.course.costs),
+        stop_reason=found.stop_reason,
+        distortion_history=found.course.costs,
+        movement_history=found.course.movements,
+        elapsed_millis=1000 * (time.perf_counter() - began),
+        device=dataset.device,
+        backend=dataset.backend.name,
+        init=found.seeding.method,
+        init_steps=found.seeding.rounds,
+        seed=seed,
+        wcss=found.costs.total,
+        cluster_sizes=sizes,
+        metrics=metrics,
+        refined=found.seeding.refined,
+        streamed=dataset.streamed,
+    )
+
+
+def statistics(problem: Problem, found: Clustering) -> ClusterStatistics:
     geometry, costs = problem.geometry, found.costs
     overall = problem.overall if geometry.manhattan else problem.merged(found.update)
     centres = to_host(geometry.points(found.centres.values))

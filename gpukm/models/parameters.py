@@ -26,6 +26,12 @@ def parameter(default: Any, check: Check, help: str, *, positional: bool = False
     return field(default=default, kw_only=not positional, metadata={"check": check, "help": help})
 
 
+def taken_from(kind: type, name: str) -> Any:
+    """One parameter of a group, without the rest."""
+    spec = next(spec for spec in fields(kind) if spec.name == name)
+    return parameter(spec.default, **spec.metadata)
+
+
 @dataclass_transform(eq_default=False, kw_only_default=True)
 def group(kind: type[T]) -> type[T]:
     """Make a class of parameters, which leaves equality and printing to the estimator."""
@@ -47,6 +53,17 @@ def checked(parameters: Any, *names: str) -> SimpleNamespace:
         except Expected as wanted:
             raise ValueError(f"{name} must be {wanted}, but is {value!r}.") from None
     return values
+
+
+def refuse_unused(kind: type, settings: SimpleNamespace, mode: str, *names: str) -> None:
+    """These parameters mean nothing under the value of `mode`, and must be left as they are."""
+    for name in names:
+        value, default = getattr(settings, name), getattr(kind, name)
+        if isinstance(value, np.ndarray) or value != default:
+            raise ValueError(
+                f"{name} has no effect with {mode}={getattr(settings, mode)!r}. Leave it out, or "
+                f"change {mode}."
+            )
 
 
 def documented(kind: type) -> str:

@@ -31,6 +31,14 @@ if TYPE_CHECKING:
         XMeans,
         XMeansModel,
     )
+    from gpukm.spark.pairwise import (
+        KernelKMeans,
+        KernelKMeansModel,
+        KMedoids,
+        KMedoidsModel,
+        SpectralClustering,
+        SpectralClusteringModel,
+    )
     from gpukm.spark.streaming import StreamingKMeans, StreamingKMeansModel
     from gpukm.spark.time_series import TimeSeriesKMeans, TimeSeriesKMeansModel
 
@@ -49,6 +57,10 @@ __all__ = [
     "ISODATAModel",
     "InformationBottleneck",
     "InformationBottleneckModel",
+    "KMedoids",
+    "KMedoidsModel",
+    "KernelKMeans",
+    "KernelKMeansModel",
     "MiniBatchKMeans",
     "MiniBatchKMeansModel",
     "MultiViewKMeans",
@@ -57,6 +69,8 @@ __all__ = [
     "RobustKMeansModel",
     "SoftKMeans",
     "SoftKMeansModel",
+    "SpectralClustering",
+    "SpectralClusteringModel",
     "StreamingKMeans",
     "StreamingKMeansModel",
     "TimeSeriesKMeans",
@@ -69,6 +83,9 @@ _HOMES = {
     "BalancedKMeans": "balanced",
     "ConstrainedKMeans": "constrained",
     "StreamingKMeans": "streaming",
+    "SpectralClustering": "pairwise",
+    "KernelKMeans": "pairwise",
+    "KMedoids": "pairwise",
     "InformationBottleneck": "bottleneck",
     "TimeSeriesKMeans": "time_series",
 }
