@@ -21,7 +21,7 @@ _SCALE_NEIGHBOUR, _DECAY = 7, 4.0
 _WEAKEST = 50.0
 """The most that an exponent can be, so that a far row keeps its ties."""
 _TILE_ENTRIES, _FEWEST_TILE_ROWS = 2**21, 64
-_REACHED_SHARE = 0.99
+_GAMMA_NEIGHBOUR, _RADIUS_NEIGHBOUR, _REACHED_SHARE = 10, 4, 0.99
 _BYTES_AN_EDGE = 80
 
 
@@ -69,13 +69,13 @@ def graph_of(
         return _knn_graph(held, neighbours)
     if kind == "rbf":
         room(32 * len(held) ** 2)
-        reach = reach or _automatic_gamma(held, neighbours)
+        reach = reach or _automatic_gamma(held)
         graph = to_host(table_of(backend, rows, rows, Curve(DECAY, reach * _unit(rows)), "float64"))
         if not (rows.geometry.quadratic or rows.geometry.manhattan):
             graph = np.maximum(graph, graph.T)
         np.fill_diagonal(graph, 0.0)
         return Affinity(kind, reach, None), graph
-    reach = reach or _automatic_radius(held, neighbours)
+    reach = reach or _automatic_radius(held)
     return Affinity(kind, reach, None), _radius_graph(held, _squared(rows, reach), room)
 
 
@@ -122,12 +122,12 @@ def _furthest_neighbours(held: Held, neighbours: int) -> np.ndarray:
     return costs[costs > 0] if costs.any() else np.ones(1)
 
 
-def _automatic_gamma(held: Held, neighbours: int) -> float:
-    return _DECAY / float(np.median(_furthest_neighbours(held, neighbours)))
+def _automatic_gamma(held: Held) -> float:
+    return _DECAY / float(np.median(_furthest_neighbours(held, _GAMMA_NEIGHBOUR)))
 
 
-def _automatic_radius(held: Held, neighbours: int) -> float:
-    reach = float(np.quantile(_furthest_neighbours(held, neighbours), _REACHED_SHARE))
+def _automatic_radius(held: Held) -> float:
+    reach = float(np.quantile(_furthest_neighbours(held, _RADIUS_NEIGHBOUR), _REACHED_SHARE))
     return (1 + 2.0**-20) * (reach**0.5 if held.geometry.euclidean else reach)
 
 

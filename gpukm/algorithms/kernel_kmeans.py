@@ -34,7 +34,7 @@ _PILOT_ROWS, _PILOT_ROWS_A_CLUSTER = 400, 8
 _PILOT_RULES = LloydRules(max_iter=30, tol=0.0)
 _SKIPPED_EIGENVECTORS = 3
 """The vector that tells rings apart can follow those for left and right, and for up and down."""
-_DECAY_AT_THE_MEDIAN = 4.0
+_DECAY_AT_THE_MEDIAN = 3.0
 _SMALLEST_EIGENVALUE = 1e-11
 _FEATURE_ROWS = 4096
 
@@ -163,7 +163,7 @@ def squared_lengths(shares: Csr, products: np.ndarray) -> np.ndarray:
 
 
 def automatic_gamma(held: Held, squared: bool, key: int) -> float:
-    """At the median distance between two different rows, the kernel is then exp(-4)."""
+    """At the median distance between two different rows, the kernel is then exp(-3)."""
     places, weights = _pilot(held.weights, _PILOT_ROWS // 2, key)
     pilot = held.take(places)
     curve = Curve(scale=2.0 if squared else 1.0)

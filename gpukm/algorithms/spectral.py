@@ -27,13 +27,15 @@ _FAINT = 1e-4
 """A node whose degree is below this share of the median is placed by its neighbours."""
 _LOST = 1e-30
 """A tie below this share of the strongest is none."""
+_CRUMB = 0.05
+"""A piece of the graph with less than this share of a mean cluster's weight."""
 _MOST_STRETCH = 100.0
 _SPARSE_SHARE = 0.1
 
 
 class Embedding(NamedTuple):
     nodes: np.ndarray
-    """Those that have a place: all, or those of the largest components if there are too many."""
+    """Those that have a place: all, unless the graph is in too many pieces."""
     places: np.ndarray
     stretches: np.ndarray
     """1 / (1 - λ) for each column."""
@@ -67,10 +69,8 @@ def embed(
     """`count` columns, or as many as there are nodes. A weight acts as so many copies of a node."""
     weights, graph = weights / weights.mean(), _without_lost_ties(graph)
     components, parts = _components(graph)
-    nodes = np.arange(len(weights))
-    if components > count:
-        largest = np.argsort(-np.bincount(parts, weights), kind="stable")[:count]
-        nodes = np.flatnonzero(np.isin(parts, largest))
+    nodes = np.flatnonzero(np.isin(parts, kept := _worth_keeping(parts, weights, count)))
+    if len(kept) < components:
         graph, weights = graph[nodes][:, nodes], weights[nodes]
         parts = np.unique(parts[nodes], return_inverse=True)[1]
     pulls = graph @ weights
@@ -87,13 +87,25 @@ def embed(
         vectors = np.hstack([vectors, found])
     places = vectors / roots[:, None] * np.sqrt(masses.sum())
     pulled = graph @ (weights[:, None] * places)
-    kept = np.einsum("i,ij,ij->j", weights, places, pulled)
-    stretches = np.einsum("i,ij,ij->j", degrees, places, places) / kept
+    returned = np.einsum("i,ij,ij->j", weights, places, pulled)
+    stretches = np.einsum("i,ij,ij->j", degrees, places, places) / returned
     stretches = np.nan_to_num(stretches, nan=1.0).clip(-_MOST_STRETCH, _MOST_STRETCH)
     # Dividing by so small a root has left such a node with little but the solver's error.
     faint = normalised & (pulls > 0) & (pulls < _FAINT * np.median(pulls))
     places[faint, known:] = (pulled[faint] / pulls[faint, None] * stretches)[:, known:]
     return Embedding(nodes, places, stretches, components, converged)
+
+
+def _worth_keeping(parts: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Each piece of the graph takes an eigenvector, which a few stray rows should not get.
+
+    They do if there are just as many pieces as eigenvectors, or fewer and none is a single row.
+    """
+    sizes, totals = np.bincount(parts), np.bincount(parts, weights)
+    largest = np.argsort(-totals, kind="stable")[:count]
+    if len(sizes) == count or (len(sizes) < count and sizes.min() > 1):
+        return largest
+    return largest[totals[largest] >= min(_CRUMB * totals.sum() / count, totals.max())]
 
 
 def _without_lost_ties(graph: Any) -> Any:

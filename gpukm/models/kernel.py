@@ -48,7 +48,7 @@ class KernelParameters(Placed, Iterated, Restarted, Counted):
     gamma: float | None = parameter(
         None,
         or_else(POSITIVE, None),
-        "By default the kernel falls to exp(-4) at the median distance between rows; for "
+        "By default the kernel falls to exp(-3) at the median distance between rows; for "
         "polynomial it is 1 over the number of features.",
     )
     degree: int = parameter(3, whole_number(1), "The power of the polynomial kernel.")

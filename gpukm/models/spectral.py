@@ -39,8 +39,8 @@ from gpukm.models.starting import progress_of, rules_of
 _LANDMARKS = {"knn": 50_000, "epsilon": 20_000, "rbf": 4096, "precomputed": 2**62}
 _UNUSED = {
     "knn": ("gamma", "epsilon"),
-    "rbf": ("epsilon",),
-    "epsilon": ("gamma",),
+    "rbf": ("epsilon", "n_neighbors"),
+    "epsilon": ("gamma", "n_neighbors"),
     "precomputed": (
         *("gamma", "epsilon", "n_neighbors", "n_landmarks"),
         *("input_transform", "smoothing"),
@@ -65,18 +65,16 @@ class SpectralParameters(Placed, Iterated, Compared, Counted):
     num_eigenvectors: int | None = parameter(
         None, or_else(whole_number(1), None), "The columns of the embedding; by default n_clusters."
     )
-    n_neighbors: int = parameter(
-        10, whole_number(1), "The neighbours under knn. It also sets a gamma or epsilon left out."
-    )
+    n_neighbors: int = parameter(10, whole_number(1), "The nearest rows that knn ties each row to.")
     gamma: float | None = parameter(
         None,
         or_else(POSITIVE, None),
-        "By default a tie is exp(-4) at the median distance to a row's last neighbour.",
+        "By default a tie is exp(-4) at the median distance to a row's tenth neighbour.",
     )
     epsilon: float | None = parameter(
         None,
         or_else(POSITIVE, None),
-        "By default, 99% of the rows have their neighbours within it.",
+        "By default, 99% of the rows have four neighbours within it.",
     )
     n_landmarks: int | None = parameter(
         None,
@@ -111,9 +109,6 @@ class SpectralModel(PairwiseModel):
         refuse_unused(cls.parameters, settings, cls.mode, *_UNUSED[settings.affinity_type])
         if cls.takes_a_table(settings) and not cls.geometry_for(settings).euclidean:
             raise ValueError("divergence has no effect with affinity_type='precomputed'.")
-        for name in "gamma", "epsilon":
-            if getattr(settings, name):
-                refuse_unused(cls.parameters, settings, name, "n_neighbors")
         if cls.most_held(settings) < settings.n_clusters:
             raise ValueError(
                 f"n_landmarks={settings.n_landmarks} is below n_clusters={settings.n_clusters}. "
@@ -194,11 +189,11 @@ class SpectralModel(PairwiseModel):
 
     def warnings(self, settings: SimpleNamespace) -> Iterator[tuple[bool, str]]:
         yield from super().warnings(settings)
-        if self.components > (kept := self.places.shape[1]):
+        if self.components > (columns := self.places.shape[1]):
             remedy = {"knn": "raise n_neighbors", "rbf": "lower gamma", "epsilon": "raise epsilon"}
             message = (
-                f"The graph falls into {self.components} pieces, and only the largest {kept} were "
-                f"told apart. Raise n_clusters, or {remedy.get(self.affinity_type, 'add ties')}."
+                f"The graph falls into {self.components} pieces, more than {columns} eigenvectors "
+                f"tell apart. Raise n_clusters, or {remedy.get(self.affinity_type, 'add ties')}."
             )
             yield False, message
         if not self.solved:
