@@ -47,6 +47,7 @@ class SeriesDomain(Domain):
 class Elastic(Geometry):
     """`name` is one of KERNELS. A point is a row with zeros for its padding, to be surveyed."""
 
+    transform: str | None = "padded"
     channels: int = 1
     window: int | None = None
     """How far |i - j| may exceed the difference of the two lengths, on the longer one's side."""
@@ -73,10 +74,6 @@ class Elastic(Geometry):
     def skips_zeros(self) -> bool:
         return False
 
-    @property
-    def staged(self) -> bool:
-        return True
-
     def domains(self) -> list[tuple[Domain, str]]:
         return [(SeriesDomain(channels=self.channels), self.name)]
 
@@ -84,7 +81,7 @@ class Elastic(Geometry):
         return [(self, *self.domains()[0])]
 
     def lengths(self, values: Array) -> Array:
-        """Each row's steps, up to the last that has a value. A row of NaN has one, to be refused."""
+        """Each row's steps, up to its last value. A row of NaN has one, which is refused."""
         xp, steps = namespace(values), values.shape[1] // self.channels
         lengths = xp.full(len(values), steps, dtype="int32")
         if xp.isnan(values[:, -1]).any():

@@ -50,6 +50,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
     """A subclass inherits its parameters from a dataclass, and names its class in `models`."""
 
     _engine: ClassVar[type[KMeansModel]]
+    _attributes: ClassVar[str] = _ATTRIBUTES
     _model: Any
 
     def __init_subclass__(cls, engine: type[KMeansModel] | None = None, **options: Any) -> None:
@@ -57,7 +58,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         if engine is not None:
             cls._engine = engine
             if cls.__doc__:  # Python's -OO strips docstrings.
-                sections = cleandoc(cls.__doc__), documented(engine.parameters), _ATTRIBUTES
+                sections = cleandoc(cls.__doc__), documented(engine.parameters), cls._attributes
                 cls.__doc__ = "\n\n".join(sections)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

@@ -21,6 +21,13 @@ def checked_input(estimator: Any, X: Any, memory_limit: int | None) -> Input:
     return inputs.read(X, memory_limit)
 
 
+def checked_shape(estimator: Any, X: Any) -> Any:
+    """X, unless it is a host array that scikit-learn would refuse for its shape or its type."""
+    if isinstance(X, np.ndarray) and X.dtype != object and X.ndim < 3 and not inputs.is_known(X):
+        return check_array(X, ensure_all_finite=False, estimator=estimator, input_name="X")
+    return X
+
+
 def note_columns(estimator: Any, X: Input) -> None:
     """Record the number of X's columns, and their names."""
     estimator.n_features_in_ = X.matrix.shape[1]

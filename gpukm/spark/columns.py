@@ -51,6 +51,16 @@ class Features:
         )
 
     @classmethod
+    def of_steps(cls, name: str, column: Column, step: ArrayType) -> "Features":
+        """From arrays of arrays, which are laid end to end."""
+        if not _is_number(step.elementType):
+            raise ValueError(
+                f"The features column {name!r} has steps of {step.simpleString()}. Each must be a "
+                "number, or an array of numbers."
+            )
+        return cls._of_array(sql.flatten(column), step.elementType)
+
+    @classmethod
     def _of_array(cls, column: Column, *kinds: DataType) -> "Features":
         if all(isinstance(kind, FloatType) for kind in kinds):
             return cls({"values": column.cast("array<float>")}, "float32")

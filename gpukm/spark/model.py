@@ -39,6 +39,7 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
         "distanceCol": ("costs", "float64"),
     }
     """For each Param that names an output: the engine's column, and its type."""
+    _labeller: ClassVar[type[Labeller]] = Labeller
 
     def __init_subclass__(cls, engine: Any = None, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -81,9 +82,13 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
         """The cluster of one vector, found on the driver."""
         return int(self._of_one(value, "labels"))
 
-    def _of_one(self, value: Any, column: str) -> Any:
+    def _one_row(self, value: Any) -> inputs.Input:
         row = inputs.read([value.toArray() if isinstance(value, Vector) else value])
         self._require_width(row.matrix.shape[1])
+        return row
+
+    def _of_one(self, value: Any, column: str) -> Any:
+        row = self._one_row(value)
         with open_dataset(row, None, Placement("cpu"), len(self._fitted.centres), 1, True) as rows:
             self._fitted.annotate(rows, (column,))
             return rows.column(column)[0]
@@ -123,6 +128,9 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
             return names if names and sorted(names) == sorted(several) else several
         return names if names and not self.isSet("featuresCol") and one not in columns else one
 
+    def _features(self, frame: DataFrame) -> Features:
+        return Features.of(frame, self._source(frame.columns))
+
     def _transform(self, dataset: DataFrame) -> DataFrame:
         return self._labelled(dataset, replace(self._fitted, summary=None))
 
@@ -139,16 +147,13 @@ class ClusteringModel(Stage, Model, MLReadable[Any], MLWritable):
                 f"The output column {(taken or list(outputs))[0]!r} already exists. "
                 f"Drop it, or change {' or '.join(self._outputs)}."
             )
-        features, policy = (
-            Features.of(dataset, self._source(dataset.columns)),
-            self._get("handleInvalid"),
-        )
+        features, policy = self._features(dataset), self._get("handleInvalid")
         kinds = dict([self._outputs["predictionCol"], *outputs.values()])
         if self._joins():
             frame = transforming.in_sql(dataset, features, fitted, policy == "error", _FOUND)
         else:
             allowance = self._allowance(Cluster(dataset.sparkSession))
-            labeller = Labeller(
+            labeller = self._labeller(
                 fitted, (*features.columns, *extras), kinds, policy == "error", allowance
             )
             frame = transforming.in_python(

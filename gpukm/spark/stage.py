@@ -37,11 +37,7 @@ class Stage(DerivedParams):
         identity: Column | None = None,
     ) -> Iterator[SparkDataset]:
         """`frame` as a Dataset. The engine's errors leave the context in Spark's terms."""
-        if not hasattr(frame, "mapInArrow"):
-            raise TypeError(
-                f"gpukm.spark takes a Spark DataFrame, not a {type(frame).__name__}. "
-                "For data in this process, use the estimators in gpukm itself."
-            )
+        self._require_batch(frame)
         cluster = Cluster(frame.sparkSession)
         plan = Plan(
             features=source,
@@ -68,6 +64,15 @@ class Stage(DerivedParams):
         if dataset.remark:
             message = f"A task ran on the CPU, though Spark gave it a GPU: {dataset.remark}"
             warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+    def _require_batch(self, frame: DataFrame) -> None:
+        if not hasattr(frame, "mapInArrow"):
+            raise TypeError(
+                f"gpukm.spark takes a Spark DataFrame, not a {type(frame).__name__}. "
+                "For data in this process, use the estimators in gpukm itself."
+            )
+        if frame.isStreaming:
+            raise ValueError("This needs all the rows at once, and the DataFrame is a stream.")
 
     def _joins(self) -> bool:
         """Whether rows are to be assigned in Spark SQL."""

@@ -58,16 +58,20 @@ class Labeller:
         others = {"size": pa.int32(), "weight": pa.float64(), "id": pa.int64()}
         return [(lists | others)[name] for name in self.inputs]
 
-    def _annotate(
-        self, seat: Seat, columns: vectors.Columns
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        (k, width), widths = self.model.centres.shape, vectors.widths(columns)
+    def _matrix(self, columns: vectors.Columns) -> tuple[np.ndarray, Any]:
+        """Which rows have the model's width, and those rows if there are any."""
+        width, widths = self.model.centres.shape[1], vectors.widths(columns)
         kept = widths == width
         if self.strict and not kept.all():
             raise ValueError(vectors.misfit("A row", widths[kept.argmin()], width, "the model"))
+        return kept, vectors.matrix(columns, kept, width) if kept.any() else None
+
+    def _annotate(
+        self, seat: Seat, columns: vectors.Columns
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        (kept, values), k = self._matrix(columns), len(self.model.centres)
         if not kept.any():
             return kept, {}
-        values = vectors.matrix(columns, kept, width)
         if self._backend is None:
             linear = not self.model.geometry.manhattan
             job = Job.on(values, k, _BATCHES_A_TASK * self.model.passes_to_predict, linear)

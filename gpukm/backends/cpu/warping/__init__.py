@@ -32,7 +32,10 @@ class NumbaWarping(Warping):
 
     def alignments(self, pairs: Pairs, geometry: Elastic) -> np.ndarray:
         found = np.empty((pairs.size, pairs.alignment_width))
-        kernel, tape_bytes = (hard if geometry.hard else soft).alignments, 8 * TILE_ARRAYS * self.tile
+        kernel, tape_bytes = (
+            (hard if geometry.hard else soft).alignments,
+            8 * TILE_ARRAYS * self.tile,
+        )
         self._run(kernel, pairs, geometry, found, 2 * tape_bytes)
         return found
 

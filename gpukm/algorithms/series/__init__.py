@@ -1,0 +1,1 @@
+"""k-means for time series, under costs that align them."""

@@ -1,0 +1,130 @@
+"""Moving each centre towards the barycentre of its series.
+
+Each cost is concave in the squared distances of its cells, so holding the alignments fixed gives a
+bound on it. The bound is least when each step of the centre is the mean of what is aligned with it.
+Under DTW that is DBA (Petitjean, Ketterlin and Gançarski, 2011); under soft-DTW it is an EM step.
+GAK's normalisation adds the gradient of a centre's cost under itself, which has no such bound.
+
+Steps grow for as long as they lower a cluster's cost, and one that does not is taken back
+(Salakhutdinov and Roweis, ICML 2003). So no cost rises.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpukm.algorithms.assignment import Centres, labels_of
+from gpukm.algorithms.problem import Problem, Update
+from gpukm.algorithms.rule import Rule
+from gpukm.algorithms.scoring import cluster_costs
+from gpukm.algorithms.series.centres import in_lockstep, spans_of
+from gpukm.algorithms.series.problem import SeriesProblem
+from gpukm.algorithms.series.seeding import refilled
+from gpukm.arrays import Array, to_host
+from gpukm.backends.fixed_point import FixedPoint
+from gpukm.backends.rows import Rows
+from gpukm.backends.series import Pairs, Series
+from gpukm.data import Block, step
+from gpukm.divergences.elastic import Elastic
+
+_GROWTH, _LONGEST_STRIDE = 1.5, 8.0
+
+
+class _Position(NamedTuple):
+    """Centres on the host, the weighted costs of their clusters, and where a plain step leads."""
+
+    centres: np.ndarray
+    costs: np.ndarray
+    targets: np.ndarray
+
+    def where(self, chosen: np.ndarray, other: "_Position") -> "_Position":
+        return _Position(*(np.where(chosen, a.T, b.T).T for a, b in zip(self, other, strict=True)))
+
+
+class Barycentres(Rule):
+    """An update makes up to `passes` alignments of each series, and fewer once they gain little."""
+
+    queues = False
+
+    def __init__(self, problem: SeriesProblem, passes: int, tol: float) -> None:
+        self.problem, self.passes, self.tol = problem, passes, tol
+        self._cost = np.nan
+
+    def update(self, problem: Problem, centres: Centres, halt: Array | None) -> Update:
+        costs, xp = cluster_costs(problem.dataset, centres, problem.weights), problem.dataset.xp
+        self._cost, occupied = costs.total, costs.weights > 0
+        best, strides = self._position(centres, to_host(centres.values)), np.ones(len(centres))
+        bounded = not self.problem.geometry.normalised
+        for _ in range(self.passes - bounded):
+            steps = strides[:, None] * (best.targets - best.centres)
+            trial = self._position(centres, (best.centres + steps).astype(problem.dtype))
+            gains = np.where(occupied, best.costs - trial.costs, 0.0)
+            best, plain = trial.where(gains > 0, best), strides == 1
+            settled = abs(gains) <= self.tol * abs(self._cost) / len(centres)
+            if (settled | (plain & bounded & (gains < 0))).all():
+                break
+            longer = np.minimum(strides * _GROWTH, _LONGEST_STRIDE)
+            strides = np.where(gains > 0, longer, np.minimum(1.0, strides * 0.75))
+        # The mean of equal series can miss them by a rounding.
+        onward = bounded & occupied & (best.costs != 0)
+        moved = xp.asarray(np.where(onward[:, None], best.targets, best.centres))
+        return Update(None, xp.asarray(costs.weights), moved, problem.stored(moved))
+
+    def refill(self, problem: Problem, centres: Centres, update: Update, key: int | None) -> Array:
+        return refilled(self.problem, update.centres, update.weights, key)
+
+    def cost(self, problem: Problem, centres: Centres) -> float:
+        return self._cost
+
+    def _position(self, labelling: Centres, centres: np.ndarray) -> _Position:
+        problem, geometry, k = self.problem, self.problem.geometry, len(centres)
+        dataset, values = problem.dataset, problem.dataset.xp.asarray(centres)
+        formats = (
+            problem.alignment_format(centres.shape[1] // geometry.channels),
+            problem.cost_format(centres),
+        )
+        totals = dataset.run(alignment_totals, geometry, labelling, values, *formats)
+        aligned, costs = (to_host(f.sums(t)) for f, t in zip(formats, totals, strict=True))
+        (costs, weights), aligned = costs.T, aligned[:, :-1].reshape(k, -1, geometry.channels + 1)
+        sums, masses = aligned[..., :-1], aligned[..., -1:]
+        if geometry.normalised:
+            series, numbers = Series.of(values, geometry), dataset.xp.arange(k)
+            own = dataset.backend.alignments(Pairs(series, series, numbers, numbers), geometry)
+            own = to_host(own) * weights[:, None]
+            costs, own = costs - own[:, -1] / 2, own[:, :-1].reshape(aligned.shape)
+            sums = sums + own[..., -1:] * centres.reshape(sums.shape) - own[..., :-1]
+        targets = np.where(weights[:, None] > 0, (sums / masses).reshape(k, -1), centres)
+        return _Position(centres, costs, targets)
+
+
+@step(lambda left, right: (left[0] + right[0], left[1] + right[1]))
+def alignment_totals(
+    block: Block,
+    geometry: Elastic,
+    labelling: Centres,
+    values: Array,
+    sums_format: FixedPoint,
+    cost_format: FixedPoint,
+) -> tuple[Array, Array]:
+    """Each cluster's fixed-point totals of its alignments with `values`, and of their costs."""
+    backend, labels, centres = (
+        block.backend,
+        labels_of(block, labelling),
+        Series.of(values, geometry),
+    )
+    sums, costs = (
+        backend.xp.zeros((len(values), each.limbs, len(each.shifts)), dtype="int64")
+        for each in (sums_format, cost_format)
+    )
+    # A tile's alignments are as wide as the centres, which can be longer than its series.
+    for span in spans_of(block, values.shape[1] // 4):
+        series = Series.of(block.values[span], geometry)
+        order = in_lockstep(backend, series)
+        own, weights = (
+            labels[span][order],
+            None if block.weights is None else block.weights[span][order],
+        )
+        found = backend.alignments(Pairs(centres, series, own.astype("int64"), order), geometry)
+        sums = backend.accumulate(Rows(found[:, :-1], weights), sums_format, sums, own)
+        costs = backend.accumulate(Rows(found[:, -1:], weights), cost_format, costs, own)
+    return sums, costs
