@@ -11,28 +11,30 @@ With h(s) = s log s, a cluster with column sums S, their total T and weight W co
 so a row changes G only in the columns where it has entries.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from operator import add
 
 import numpy as np
 
-from gpukm.algorithms.assignment import totals_under
-from gpukm.algorithms.problem import Problem
+from gpukm.algorithms.assignment import Centres, labels_of, totals_under
+from gpukm.algorithms.problem import Problem, Update
 from gpukm.arrays import Array, namespace
 from gpukm.backends.counter_rng import derive, uniform
-from gpukm.backends.entropy import EntropyTable, x_log_x
+from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, Csr, step
+from gpukm.data.steps import nothing
 from gpukm.divergences.geometry import Geometry
 from gpukm.records import record
 
-_FIRST_BATCHES, _MOST_BATCHES = 4, 64
-_SETTLED = 2e-5
-"""A pass that lowers the cost by less than this share of it is the last."""
-
-_TIE = 2.0**-42
-"""Gains that differ by less than this share of a cluster's terms are equal, on every device."""
+_FEWEST_BATCHES, _FIRST_BATCHES, _MOST_BATCHES = 2, 3, 48
+_SETTLED = 1e-4
+"""A pass that adds less than this share to what the clusters save is the last."""
+_PROMISING = 0.01
+"""The same for a start that is still to be compared with others."""
+_AGREEING, _ALIKE = 3, 0.9995
 
 
 @record
@@ -41,8 +43,7 @@ class Batch:
 
     geometry: Geometry
     number_format: FixedPoint
-    sums: Array
-    """For each cluster, its column sums and then its weight."""
+    table: EntropyTable
     key: int
     count: int
     number: int
@@ -59,45 +60,138 @@ def suits_hartigan(problem: Problem) -> bool:
 
 
 def hartigan(
-    problem: Problem, k: int, key: int, passes: int, on_pass: Callable[[], object]
+    problem: Problem,
+    k: int,
+    key: int,
+    passes: int,
+    on_pass: Callable[[], object],
+    start: Centres | None = None,
 ) -> Array:
-    """The stored centres of a random partition, after up to `passes` passes of the rule."""
-    dataset, number_format = problem.dataset, problem.number_format
-    common = problem.geometry, number_format
-    totals = dataset.run(deal_rows, *common, k, derive(key, "partition"))
-    sums = number_format.sums(totals)
-    gain = _gain(sums)
-    # The cost is this, less the gain.
-    ceiling = problem.mean_cost * float(sums[:, -1].sum()) + _gain(sums.sum(axis=0)[None])
-    count, undo = _FIRST_BATCHES, False
-    for turn in range(passes):
-        before, refused = gain, False
-        for number in range(count):
-            batch = Batch(*common, sums, derive(key, turn), count, number, undo)
-            moved = dataset.run(move_batch, batch)
-            new_sums = number_format.sums(moved)
-            # Moves that are each good alone can be bad together. Smaller batches cure that.
-            undo = (new_gain := _gain(new_sums)) < gain - _TIE * abs(gain)
-            if not undo:
-                totals, sums, gain = moved, new_sums, new_gain
-            refused |= undo
-        on_pass()
-        if refused and count < _MOST_BATCHES:
-            count *= 2
-        elif gain - before <= _SETTLED * (ceiling - gain):
+    """Stored centres, after up to `passes` passes from the clusters of `start` or random ones."""
+    return best_partition(problem, k, [(key, start)], passes, _SETTLED, on_pass).update().centres
+
+
+def best_partition(
+    problem: Problem,
+    k: int,
+    starts: Iterable[tuple[int, Centres | None]],
+    passes: int,
+    tol: float,
+    on_pass: Callable[[], object],
+    agree: bool = False,
+) -> "Partition":
+    """Take each start until its gains are small, and then the best one to the end.
+
+    With `agree`, no more starts are tried once several are as good as the best.
+    """
+    best, latest, savings = None, None, []
+    for key, start in starts:
+        if best is not None and best is latest:
+            problem.dataset.run(copy_partition, _column(best.undo), "best partition")
+            best.undo = False
+        latest = Partition.of(problem, k, key, start)
+        latest.improve(passes, max(tol, _PROMISING), on_pass)
+        if best is None or latest.table.gain > best.table.gain + best.table.tie:
+            best = latest
+        savings.append(latest.saving)
+        if agree and sum(each >= _ALIKE * best.saving for each in savings) >= _AGREEING:
             break
-    overall = dataset.xp.tile(problem.overall.centres, (k, 1))
-    return problem.update_from(totals, overall).centres
+    assert best is not None
+    if best is not latest:
+        problem.dataset.run(copy_partition, "best partition", "partition")
+    best.improve(passes, tol, on_pass)
+    return best
 
 
-def _gain(sums: Array) -> float:
-    columns, weights = sums[:, :-1], sums[:, -1]
-    return float(x_log_x(columns).sum() - _times_log(columns.sum(axis=1), weights).sum())
+@dataclass
+class Partition:
+    """The clusters of the column `partition`, and the passes that led to them."""
+
+    problem: Problem
+    number_format: FixedPoint
+    key: int
+    table: EntropyTable
+    means: Array
+    unsplit: float
+    """G of all the rows as one cluster."""
+    savings: list[float] = field(default_factory=list)
+    """How much less than one cluster they cost, before each pass."""
+    movements: list[float] = field(default_factory=list)
+    count: int = _FIRST_BATCHES
+    least_count: int = _FEWEST_BATCHES
+    undo: bool = False
+    halved: bool = False
+    """Whether the last pass made the batches smaller."""
+
+    @classmethod
+    def of(cls, problem: Problem, k: int, key: int, start: Centres | None) -> "Partition":
+        # The leading digits guide the search well enough. The centres come from whole sums.
+        dataset, coarse = problem.dataset, replace(problem.number_format, limbs=1)
+        dealing = problem.geometry, coarse, k, derive(key, "partition"), start
+        totals, tabulate = dataset.run(deal_rows, *dealing), dataset.backend.entropy_table
+        unsplit = tabulate(coarse, totals.sum(axis=0)[None]).gain
+        table = tabulate(coarse, totals)
+        return cls(problem, coarse, key, table, _means(table), unsplit)
+
+    @property
+    def saving(self) -> float:
+        return self.table.gain - self.unsplit
+
+    def settled(self, tol: float) -> bool:
+        """Whether the last pass added at most the share `tol` to the saving."""
+        if not self.savings or self.halved:
+            return False
+        return self.saving - self.savings[-1] <= max(tol * self.saving, self.table.tie)
+
+    def improve(self, passes: int, tol: float, on_pass: Callable[[], object]) -> None:
+        """Go on until it has settled, or has had `passes` passes in all."""
+        while len(self.savings) < passes and not self.settled(tol):
+            self._sweep()
+            on_pass()
+
+    def _sweep(self) -> None:
+        dataset, key = self.problem.dataset, derive(self.key, len(self.savings))
+        common, refused = (self.problem.geometry, self.number_format), False
+        self.savings.append(self.saving)
+        for number in range(self.count):
+            batch = Batch(*common, self.table, key, self.count, number, self.undo)
+            table = dataset.backend.entropy_table(
+                self.number_format, dataset.run(move_batch, batch)
+            )
+            # Moves that are each good alone can be bad together. Smaller batches cure that.
+            self.undo = table.gain < self.table.gain - table.tie
+            self.table, refused = self.table if self.undo else table, refused or self.undo
+        self.halved = refused and self.count < _MOST_BATCHES
+        if self.halved:
+            self.count, self.least_count = 2 * self.count, 2 * self.count
+        elif self.settled(_PROMISING):  # So few rows move that they seldom meet.
+            self.count = self.least_count
+        before, self.means = self.means, _means(self.table)
+        self.movements.append(_movement(before, self.means))
+
+    def update(self) -> Update:
+        """The clusters' exact totals and means. An empty one is at the mean of all rows."""
+        problem, common = self.problem, (self.problem.geometry, self.problem.number_format)
+        totals = problem.dataset.run(partition_totals, *common, len(self.table), self.undo)
+        overall = problem.update_from(totals.sum(axis=0)[None], self.means[:1])
+        return problem.update_from(totals, overall.means)
 
 
-def _times_log(factors: Array, values: Array) -> Array:
-    xp = namespace(values)
-    return xp.where(values > 0, factors * xp.log(values), 0.0)
+def _column(undo: bool) -> str:
+    return "partition before" if undo else "partition"
+
+
+def _means(table: EntropyTable) -> Array:
+    means = table.sums.T.copy()
+    means /= table.weights[:, None]
+    return means
+
+
+def _movement(before: Array, after: Array) -> float:
+    """The longest Euclidean step of a mean, among clusters that had rows and still have."""
+    xp, steps = namespace(after), after - before
+    squares = xp.einsum("ij,ij->i", steps, steps)
+    return float(xp.where(xp.isfinite(squares), squares, 0.0).max()) ** 0.5
 
 
 @step(add)
@@ -122,44 +216,53 @@ def _draws(block: Block, key: int, count: int) -> Array:
 
 @step(add)
 def deal_rows(
-    block: Block, geometry: Geometry, number_format: FixedPoint, k: int, key: int
+    block: Block,
+    geometry: Geometry,
+    number_format: FixedPoint,
+    k: int,
+    key: int,
+    start: Centres | None,
 ) -> Array:
-    labels = block.columns["partition"] = block.columns["partition before"] = _draws(block, key, k)
+    labels = _draws(block, key, k) if start is None else labels_of(block, start)
+    block.columns["partition"] = block.columns["partition before"] = labels
+    # Adding every row afresh is half the work of moving nearly all.
+    block.rows(geometry).cache.drop("membership")
     return totals_under(block, geometry, number_format, labels, k)
+
+
+@step(nothing)
+def copy_partition(block: Block, source: str, target: str) -> None:
+    block.columns[target] = block.columns[source]
+
+
+@step(add)
+def partition_totals(
+    block: Block, geometry: Geometry, number_format: FixedPoint, k: int, undo: bool
+) -> Array:
+    return totals_under(block, geometry, number_format, block.columns[_column(undo)], k)
 
 
 @step(add)
 def move_batch(block: Block, batch: Batch) -> Array:
-    backend, rows = block.backend, block.rows(batch.geometry)
-    before = block.columns["partition before" if batch.undo else "partition"]
-    chosen = backend.xp.flatnonzero(_draws(block, batch.key, batch.count) == batch.number)
-    labels, table = before.copy(), EntropyTable.of(batch.sums[:, :-1])
-    masses, k = batch.sums[:, :-1].sum(axis=1), len(batch.sums)
+    backend, rows, k = block.backend, block.rows(batch.geometry), len(batch.table)
+    before, turn = block.columns[_column(batch.undo)], (batch.key, batch.count)
+    batches = rows.cache.get("batches", turn, lambda: _draws(block, *turn))
+    chosen, labels = backend.xp.flatnonzero(batches == batch.number), before.copy()
 
     def move(span: slice) -> None:
         index = chosen[span]
-        labels[index] = _best_clusters(block, rows, index, before[index], batch, table, masses)
+        labels[index] = _best_clusters(block, rows, index, before[index], batch.table)
 
-    a_row = 2 * rows.values.entries // len(rows) if rows.sparse else rows.width // 4
+    a_row = rows.values.entries // (2 * len(rows)) if rows.sparse else rows.width // 4
     backend.map_tiles(move, len(chosen), max(k, a_row))
     block.columns["partition before"], block.columns["partition"] = before, labels
     return totals_under(block, batch.geometry, batch.number_format, labels, k)
 
 
 def _best_clusters(
-    block: Block, rows: Rows, index: Array, own: Array, batch: Batch, table: EntropyTable, T: Array
+    block: Block, rows: Rows, index: Array, own: Array, table: EntropyTable
 ) -> Array:
-    """For the rows `index`, the cluster whose G they raise most. A tie leaves a row where it is."""
-    xp, W = block.backend.xp, batch.sums[:, -1]
-    weights = xp.ones(len(index)) if rows.weights is None else rows.weights[index]
     if not rows.sparse:
-        rows, index = rows.part(index), xp.arange(len(index))
+        rows, index = rows.part(index), block.backend.xp.arange(len(index))
         rows.values = Csr.of(rows.values.astype("float64"))
-    gains, masses = block.backend.entropy_gains(rows, index, own, table)
-    signs = xp.where(own[:, None] == xp.arange(len(W)), -1.0, 1.0)
-    new_weights = W + signs * weights[:, None]
-    new_weights = xp.where(new_weights > 1e-6 * weights[:, None], new_weights, 0.0)
-    terms = _times_log(T, W)
-    gains -= signs * (_times_log(T + signs * masses[:, None], new_weights) - terms)
-    good = gains >= gains.max(axis=1)[:, None] - _TIE * (abs(terms) + T).max()
-    return xp.where(good[xp.arange(len(own)), own], own, good.argmax(axis=1))
+    return block.backend.best_clusters(rows, index, own, table)

@@ -5,6 +5,7 @@ energy, -Σ w log(Σ exp(-β cost)) / β.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +28,24 @@ _GAP_ROWS = 10_000
 @record
 class Shared(Centres):
     beta: float
+    prices: Array | None = None
+    """What is added to each centre's costs, if the centres are not equally likely."""
 
     whole_rows = False
+
+    def each_tile(self, block: Block, use: Callable[[slice, Array], None]) -> None:
+        """Call `use` with each span of rows and its shares, in any order."""
+
+        def share(span: slice, costs: Array) -> None:
+            priced = costs if self.prices is None else costs + self.prices
+            use(span, block.backend.softmax(priced, self.beta)[0])
+
+        block.backend.each_cost_tile(self.rows(block), self.points, share)
+
+    def shares(self, block: Block, dtype: str) -> Array:
+        shares = block.backend.xp.empty((len(block), len(self)), dtype=dtype)
+        self.each_tile(block, shares.__setitem__)
+        return shares
 
 
 @dataclass
@@ -72,16 +89,11 @@ def automatic_beta(problem: Problem, centres: Centres, key: int) -> float:
 @step(lambda left, right: (left[0] + right[0], left[1] + right[1]))
 def shared_totals(block: Block, centres: Shared, number_format: FixedPoint) -> tuple[Array, float]:
     return block.backend.soft_totals(
-        centres.rows(block), centres.points, centres.beta, number_format
+        centres.rows(block), centres.points, centres.beta, number_format, centres.prices
     )
 
 
 @step(nothing)
 def write_shares(block: Block, centres: Centres, beta: float, dtype: str) -> None:
-    backend = block.backend
-    shares = block.columns["shares"] = backend.xp.empty((len(block), len(centres)), dtype=dtype)
-
-    def fill(span: slice, costs: Array) -> None:
-        shares[span] = backend.softmax(costs, beta)[0]
-
-    backend.each_cost_tile(centres.rows(block), centres.points, fill)
+    shared = Shared(centres.geometry, centres.values, centres.number, beta)
+    block.columns["shares"] = shared.shares(block, dtype)

@@ -1,5 +1,7 @@
 """Hartigan's rule, against the cost of every single move worked out in full."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -7,13 +9,15 @@ from scipy.special import xlogy
 from sklearn.metrics import adjusted_rand_score
 
 from gpukm.algorithms import hartigan
+from gpukm.algorithms.problem import Problem
 from gpukm.arrays import to_host
 from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.rows import Rows
 from gpukm.data import Csr
+from gpukm.divergences.geometry import Geometry
 from tests import samples
 from tests.algorithms.test_hostile import assert_unmoved  # noqa: F401
-from tests.fits import assert_identical, fit
+from tests.fits import assert_identical, fit, plain_dataset
 
 TEXT = {"divergence": "kl", "input_transform": "normalize"}
 
@@ -29,7 +33,7 @@ def test_the_gains_are_the_formula(backend, k):
     rng, X = np.random.default_rng(k), samples.words(30) * np.logspace(-9, 9, 24)
     weights, own, index = rng.random(30), rng.integers(k, size=30), np.arange(29, -1, -2)
     sums, put = np.eye(k)[own].T @ (X * weights[:, None]), backend.put
-    rows, table = Rows(put(Csr.of(X)), put(weights)), EntropyTable.of(put(sums))
+    rows, table = Rows(put(Csr.of(X)), put(weights)), EntropyTable.of(put(sums), put(np.ones(k)))
     gains, masses = backend.entropy_gains(rows, put(index), put(own[index].astype("i4")), table)
     x = (X * weights[:, None])[index, None]
     without = np.maximum(sums - x * np.eye(k)[own[index], :, None], 0)
@@ -37,6 +41,27 @@ def test_the_gains_are_the_formula(backend, k):
     scale = ((x > 0) * (abs(xlogy(sums, sums)) + abs(xlogy(x, x)))).sum(axis=2)
     assert (abs(to_host(gains) - expected) <= 1e-12 * scale).all()
     np.testing.assert_allclose(to_host(masses), x.sum(axis=(1, 2)))
+
+
+@pytest.mark.parametrize(("k", "transform"), [(2, "normalize"), (9, None), (19, "log1p")])
+def test_each_row_goes_where_the_cost_is_least(backend, k, transform):
+    rng, X = np.random.default_rng(k), samples.words(24, 301, share=0.4)[1:]
+    weights, own = 0.5 + rng.random(23), rng.integers(k, size=23).astype("int32")
+    problem = Problem.from_input(
+        plain_dataset(backend, Csr.of(X), weights), Geometry("kl", transform=transform)
+    )
+    rows, coarse = (
+        problem.dataset.blocks[0].rows(problem.geometry),
+        replace(problem.number_format, limbs=1),
+    )
+    X, labels = to_host(rows.points()), backend.put(own)
+    totals = backend.accumulate(rows, coarse, backend.xp.zeros((k, 1, 302), "int64"), labels)
+    table = backend.entropy_table(coarse, totals)
+    assert xlogy(X, X).sum(axis=1) @ weights - table.gain == pytest.approx(cost_of(X, weights, own))
+    best = to_host(backend.best_clusters(rows, backend.xp.arange(23), labels, table))
+    for row in range(0, 23, 3):
+        costs = [cost_of(X, weights, np.where(np.arange(23) == row, j, own)) for j in range(k)]
+        assert costs[best[row]] == pytest.approx(min(costs), 1e-9)
 
 
 @pytest.mark.parametrize("transform", ["normalize", None])
@@ -76,16 +101,22 @@ def test_on_the_hostile_dataset(assert_unmoved):  # noqa: F811
 def test_a_batch_that_raises_the_cost_is_taken_back(monkeypatch):
     seen, best = [], hartigan._best_clusters
 
-    def sabotaged(block, rows, index, own, batch, *rest):
-        seen.append((-hartigan._gain(batch.sums), batch.undo, batch.count))
-        return 0 * own if len(seen) == 7 else best(block, rows, index, own, batch, *rest)
+    def sabotaged(block, rows, index, own, table):
+        seen.append(-table.gain)
+        return 0 * own if len(seen) == 5 else best(block, rows, index, own, table)
 
+    def noted(*fields):
+        batches.append(batch := make(*fields))
+        return batch
+
+    batches, make = [], hartigan.Batch
+    monkeypatch.setattr(hartigan, "Batch", noted)
     monkeypatch.setattr(hartigan, "_best_clusters", sabotaged)
     X, topics = samples.topics(300)
     assert adjusted_rand_score(topics, fit(X, 3, **TEXT).labels_) > 0.95
-    costs, undone, counts = zip(*seen, strict=True)
-    assert (np.flatnonzero(undone).tolist(), counts[7:9]) == ([7], (4, 8))
-    assert (np.diff(costs) < 1e-9).all()
+    assert [number for number, batch in enumerate(batches) if batch.undo] == [5]
+    assert [batch.count for batch in batches[5:7]] == [3, 6]
+    assert (np.diff(seen) < 1e-9).all()
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from gpukm.backends.cpu.source import NO_ROWS, Source
 from gpukm.backends.cpu.sparse import direct, entropy, sums
 from gpukm.backends.cpu.sparse.medians import fill_medians
 from gpukm.backends.cpu.sparse.scores import Scorer
-from gpukm.backends.cpu.sparse.staging import Crew
+from gpukm.backends.cpu.sparse.staging import Crew, mean_entries
 from gpukm.backends.cpu.sums import (
     blank_totals,
     cluster_averages,
@@ -32,6 +32,7 @@ from gpukm.backends.cpu.tables import NumbaTables
 from gpukm.backends.cpu.threads import share, thread_count
 from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
 from gpukm.backends.cpu.warping import NumbaWarping
+from gpukm.backends.csr import Csr
 from gpukm.backends.entries import EntryBackend
 from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import Extent, FixedPoint
@@ -39,6 +40,7 @@ from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, to_keys
 from gpukm.backends.reference.costs import PAIRWISE_PRECISION
 from gpukm.backends.reference.draws import Screening
 from gpukm.backends.rows import Rows
+from gpukm.divergences.geometry import Geometry
 
 T = TypeVar("T")
 
@@ -47,6 +49,8 @@ _SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
 _SOFT_RUN = 4096
 _FEWEST_INT8_BYTES = 2**21
+_FEW_ENTRIES = 2**19
+"""One thread moves these in place sooner than several can stage them."""
 
 
 class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
@@ -73,6 +77,13 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
 
     def _entry_scorer(self, rows: Rows, centres: np.ndarray) -> Scorer:
         return Scorer(self._crew, rows, centres)
+
+    def row_scales(
+        self, values: Any, weights: np.ndarray | None, geometry: Geometry
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        if geometry.spherical or not isinstance(values, Csr):
+            return super().row_scales(values, weights, geometry)
+        return entropy.reciprocal_sums(entropy.Stored.of(Rows(values))), weights
 
     def survey(self, rows: Rows) -> Extent:
         if rows.by_entries:
@@ -174,13 +185,21 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
         return self._mend_zero_rows(rows, second, None, False)
 
     def soft_totals(
-        self, rows: Rows, centres: np.ndarray, beta: float, number_format: FixedPoint
+        self,
+        rows: Rows,
+        centres: np.ndarray,
+        beta: float,
+        number_format: FixedPoint,
+        prices: np.ndarray | None = None,
     ) -> tuple[np.ndarray, float]:
         geometry, k = rows.geometry, len(centres)
         if rows.by_entries or geometry.averages_gradients or geometry.features_by:
-            return super().soft_totals(rows, centres, beta, number_format)
+            return super().soft_totals(rows, centres, beta, number_format, prices)
         frame = rows.frame(centres)
-        (axes, packed, _), unit = scoring(frame, frame.form(centres), np.float64), float(frame.unit)
+        form, unit = frame.form(centres), float(frame.unit)
+        if prices is not None:
+            form = form._replace(intercepts=form.intercepts + prices * unit)
+        axes, packed, _ = scoring(frame, form, np.float64)
         row_costs, doubtful = self.row_costs(rows, frame), np.empty(len(rows), bool)
         size = _SOFT_RUN if in_place(rows) else max(LANES, self.soft_tile // rows.width)
         energies = np.zeros(-(-len(rows) // size))
@@ -200,7 +219,7 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
         energy = float(energies.sum()) / unit
         for start in range(0, len(index := np.flatnonzero(doubtful)), size):
             rest = rows.part(index[start : start + size])
-            more, further = super().soft_totals(rest, centres, beta, number_format)
+            more, further = super().soft_totals(rest, centres, beta, number_format, prices)
             totals, energy = totals + more, energy + further
         return totals, energy
 
@@ -226,6 +245,10 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
         labels: np.ndarray,
         previous: np.ndarray | None = None,
     ) -> np.ndarray:
+        if number_format.limbs == 1 and entropy.in_place(rows):
+            moved = np.arange(len(rows)) if previous is None else np.flatnonzero(labels != previous)
+            if len(moved) * mean_entries(rows) < _FEW_ENTRIES:
+                return entropy.shifted(rows, number_format, totals, moved, labels, previous)
         if rows.by_entries:
             return sums.accumulate(self._crew, rows, number_format, totals, labels, previous)
         (k, limbs, width), geometry = totals.shape, rows.geometry
@@ -258,10 +281,15 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
         cluster_averages(totals, number_format.factors, number_format.radix, weights, means)
         return weights, means
 
-    def entropy_gains(
+    def entropy_table(self, number_format: FixedPoint, totals: np.ndarray) -> EntropyTable:
+        if number_format.limbs > 1:
+            return super().entropy_table(number_format, totals)
+        return entropy.table_of(number_format, totals)
+
+    def best_clusters(
         self, rows: Rows, index: np.ndarray, own: np.ndarray, table: EntropyTable
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return entropy.entropy_gains(self._crew, rows, index, own, table)
+    ) -> np.ndarray:
+        return entropy.best_clusters(self._crew, rows, index, own, table)
 
     def screen(self, rows: Rows, trials: np.ndarray, closest: np.ndarray) -> Screening:
         if rows.by_entries:

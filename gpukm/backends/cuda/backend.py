@@ -212,7 +212,7 @@ class CudaBackend(CudaTables, CudaWarping, EntryBackend):
     def entropy_gains(
         self, rows: Rows, index: Array, own: Array, table: EntropyTable
     ) -> tuple[Array, Array]:
-        results = self.xp.empty((len(index), table.k)), self.xp.empty(len(index))
+        results = self.xp.empty((len(index), len(table))), self.xp.empty(len(index))
         self.kernels.entropy_gains(rows, index, own, table, *results)
         return results
 

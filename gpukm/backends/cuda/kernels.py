@@ -279,8 +279,14 @@ class Kernels:
     def entropy_gains(
         self, rows: Rows, index: Array, own: Array, table: EntropyTable, *results: Array
     ) -> None:
-        sizes = np.int32(table.k), np.int32(table.cells.shape[2])
-        arguments = *_sparse(rows), index, own, np.int64(len(index)), table.cells, *sizes
+        arguments = (
+            *_sparse(rows),
+            index,
+            own,
+            np.int64(len(index)),
+            table.cells,
+            np.int32(len(table)),
+        )
         self._stride("entropy_gains", (), _warps(len(index)), *arguments, *results)
 
 

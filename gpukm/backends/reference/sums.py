@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from gpukm.arrays import Array
-from gpukm.backends.entropy import EntropyTable, x_log_x
+from gpukm.backends.entropy import LAST_ROW, EntropyTable, times_log, x_log_x
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.reference.costs import Costs
 from gpukm.backends.rows import Rows
@@ -80,9 +80,16 @@ class Sums(Costs):
         return shares, least - xp.log(totals) / beta
 
     def soft_totals(
-        self, rows: Rows, centres: Array, beta: float, number_format: FixedPoint
+        self,
+        rows: Rows,
+        centres: Array,
+        beta: float,
+        number_format: FixedPoint,
+        prices: Array | None = None,
     ) -> tuple[Array, float]:
         """The totals when each row is shared out by `softmax`, and the weighted free energy.
+
+        A centre's price is added to its costs. That of a prior p is -log(p) / β.
 
         Rows are added in float64 within runs of a fixed length, and the runs in fixed point. So
         threads and memory change no bit, and cutting the rows into blocks only the last few.
@@ -95,7 +102,9 @@ class Sums(Costs):
         energies = []
         for start in range(0, len(rows), size):
             span = slice(start, min(start + size, len(rows)))
-            shares, energy = self.softmax(read(span), beta)
+            shares, energy = self.softmax(
+                read(span) if prices is None else read(span) + prices, beta
+            )
             if rows.weights is not None:
                 shares *= rows.weights[span, None]
                 energy *= rows.weights[span]
@@ -107,6 +116,25 @@ class Sums(Costs):
         sums = shares.T @ rows.geometry.lift(rows.points())
         return number_format.of_sums(sums, shares.sum(axis=0))
 
+    def entropy_table(self, number_format: FixedPoint, totals: Array) -> EntropyTable:
+        sums = number_format.sums(totals)
+        return EntropyTable.of(sums[:, :-1], sums[:, -1].copy())
+
+    def best_clusters(self, rows: Rows, index: Array, own: Array, table: EntropyTable) -> Array:
+        """For each sparse row of `index`, where it would raise the table's gain most.
+
+        A tie leaves a row in its `own` cluster, or else gives it to the first.
+        """
+        xp, T, W = self.xp, table.masses, table.weights
+        weights = (xp.ones(len(index)) if rows.weights is None else rows.weights[index])[:, None]
+        gains, masses = self.entropy_gains(rows, index, own, table)
+        signs = xp.where(own[:, None] == xp.arange(len(W)), -1.0, 1.0)
+        new_weights = W + signs * weights
+        new_weights = xp.where(new_weights > LAST_ROW * weights, new_weights, 0.0)
+        gains -= signs * (times_log(T + signs * masses[:, None], new_weights) - times_log(T, W))
+        good = gains >= gains.max(axis=1)[:, None] - table.tie
+        return xp.where(good[xp.arange(len(own)), own], own, good.argmax(axis=1))
+
     def entropy_gains(
         self, rows: Rows, index: Array, own: Array, table: EntropyTable
     ) -> tuple[Array, Array]:
@@ -114,14 +142,14 @@ class Sums(Costs):
 
         For the row's `own` cluster, that is from the sums without it.
         """
-        xp, part, k = self.xp, rows.part(index), table.k
+        xp, part, k = self.xp, rows.part(index), len(table)
         gains, masses = xp.zeros((len(index), k)), xp.zeros(len(index))
         for span, stored, entries in part.stored(max(1, self.tile // k)):
             owners = stored.for_each_entry(xp.arange(span.start, span.stop))
             x = entries.points()[:, 0] * (1.0 if part.weights is None else part.weights[owners])
             signs = xp.where(own[owners][:, None] == xp.arange(k), -1.0, 1.0)
             cells = table.cells[stored.indices]
-            terms = signs * (x_log_x(cells[:, 0, :k] + signs * x[:, None]) - cells[:, 1, :k])
+            terms = signs * (x_log_x(cells[:, 0] + signs * x[:, None]) - cells[:, 1])
             xp.add.at(gains.ravel(), (owners[:, None] * k + xp.arange(k)).ravel(), terms.ravel())
             xp.add.at(masses, owners, x)
         return gains, masses

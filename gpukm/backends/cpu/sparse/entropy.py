@@ -1,52 +1,253 @@
-"""`entropy_gains`, with clusters in the lanes."""
+"""Hartigan's rule on sparse rows. Its batches are small, so rows are read where they lie."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from gpukm.backends.cpu.elementary import logarithm
-from gpukm.backends.cpu.jobs import part
-from gpukm.backends.cpu.source import kernel
-from gpukm.backends.cpu.sparse.staging import Crew, Entries
-from gpukm.backends.cpu.vectors import BLOCK, fma, load_block, store, where
-from gpukm.backends.entropy import EntropyTable
+from gpukm.backends.cpu.source import NO_VALUES, inlined, kernel, prefetch_in, read_only
+from gpukm.backends.cpu.sparse.staging import Crew
+from gpukm.backends.cpu.vectors import (
+    BLOCK,
+    PANEL_BYTES,
+    convert,
+    fma,
+    lane_sum,
+    load_block,
+    load_panel,
+    store,
+    where,
+)
+from gpukm.backends.csr import arrays_of
+from gpukm.backends.entropy import LAST_ROW, SPARE_COLUMNS, EntropyTable, times_log
+from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
 
 _SMALLEST_NORMAL = 2.0**-1022
+_LANES = PANEL_BYTES // 8
+_STAGE = 1024
+"""The sums whose logarithms are taken together. They stay in the first-level cache."""
+_STRIP = 64
+_ROWS_AHEAD = 2
 
 
-def entropy_gains(
-    crew: Crew, rows: Rows, index: np.ndarray, own: np.ndarray, table: EntropyTable
-) -> tuple[np.ndarray, np.ndarray]:
-    gains, masses = np.zeros((len(index), table.cells.shape[2])), np.zeros(len(index))
-    for span, entries in crew.tiles(rows, index):
-        weights = part(rows.weights, index[span])
-        _add_gains(entries, weights, own[span], table.cells, gains[span], masses[span])
-    return gains[:, : table.k], masses
+class Stored(NamedTuple):
+    """Sparse rows whose points are their values times their scales. Empty arrays stand for ones."""
+
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    scales: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Stored":
+        factors = (NO_VALUES if each is None else each for each in (rows.scales, rows.weights))
+        return cls(*(read_only(array[:]) for array in (*arrays_of(rows.values), *factors)))
+
+
+def in_place(rows: Rows) -> bool:
+    return rows.by_entries and rows.geometry.transform in (None, "normalize")
 
 
 @kernel
-def _add_gains(
-    entries: Entries,
-    weights: np.ndarray,
+def reciprocal_sums(rows: Stored) -> np.ndarray:
+    """`Backend.row_scales` under `normalize`. Zeros change no bit of a sum from left to right."""
+    scales = np.empty(len(rows.starts) - 1)
+    for row in range(len(scales)):
+        total = 0.0
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            total += abs(rows.values[np.uintp(entry)])
+        scales[row] = 0.0 if total < _SMALLEST_NORMAL else 1.0 / total
+    return scales
+
+
+def best_clusters(
+    crew: Crew, rows: Rows, index: np.ndarray, own: np.ndarray, table: EntropyTable
+) -> np.ndarray:
+    best, terms = np.empty(len(index), np.int32), times_log(table.masses, table.weights)
+    clusters = table.cells, table.masses, table.weights, terms, table.tie
+    for span, stored, places in _readable(crew, rows, index):
+        _choose(stored, places, own[span], *clusters, best[span])
+    return best
+
+
+def _readable(
+    crew: Crew, rows: Rows, index: np.ndarray
+) -> Iterator[tuple[slice, Stored, np.ndarray]]:
+    if in_place(rows):
+        yield slice(None), Stored.of(rows), index
+        return
+    for span, entries in crew.tiles(rows, index):
+        weights = NO_VALUES if rows.weights is None else rows.weights[index[span]]
+        yield span, Stored(*entries, NO_VALUES, weights), np.arange(span.stop - span.start)
+
+
+@kernel
+def _choose(
+    rows: Stored,
+    index: np.ndarray,
     own: np.ndarray,
     cells: np.ndarray,
-    gains: np.ndarray,
     masses: np.ndarray,
+    weights: np.ndarray,
+    terms: np.ndarray,
+    tie: float,
+    best: np.ndarray,
 ) -> None:
-    (starts, columns, points), pitch = entries, cells.shape[2]
-    signs = np.ones(pitch)
-    for row in range(len(own)):
-        weight = weights[row] if len(weights) else 1.0
-        signs[own[row]] = -1.0
-        for entry in range(starts[row], starts[row + 1]):
-            x, line = (
-                points[np.uintp(entry)] * weight,
-                2 * pitch * np.intp(columns[np.uintp(entry)]),
+    """`Backend.best_clusters`."""
+    k = len(masses)
+    signs, gains = np.ones(k + BLOCK), np.zeros(k + BLOCK)
+    stage, at_once = np.zeros(max(_STAGE, k) + _LANES), max(1, _STAGE // k)
+    for i in range(len(index)):
+        upcoming = rows.starts[index[min(i + _ROWS_AHEAD, len(index) - 1)]]
+        prefetch_in(rows.columns, upcoming)
+        prefetch_in(rows.values, upcoming)
+        row, mass = index[i], 0.0
+        weight, stop = _factor(rows.weights, row), rows.starts[row + 1]
+        factor = _factor(rows.scales, row) * weight
+        signs[own[i]] = -1.0
+        gains.fill(0.0)
+        for start in range(rows.starts[row], stop, at_once):
+            end = min(start + at_once, stop)
+            mass += _add_changes(rows, start, end, factor, cells, signs, stage, gains)
+        for j in range(k):
+            new_weight = weights[j] + signs[j] * weight
+            stage[j] = new_weight if new_weight > max(LAST_ROW * weight, _SMALLEST_NORMAL) else 1.0
+        for first in range(0, k, BLOCK):
+            store(stage, first, logarithm(load_block(stage, first)))
+        most = -np.inf
+        for j in range(k):
+            gains[j] = signs[j] * (gains[j] - ((masses[j] + signs[j] * mass) * stage[j] - terms[j]))
+            most = max(most, gains[j])
+        signs[own[i]], best[i] = 1.0, own[i]
+        if gains[own[i]] < most - tie:
+            for j in range(k - 1, -1, -1):
+                best[i] = j if gains[j] >= most - tie else best[i]
+
+
+@inlined
+def _add_changes(
+    rows: Stored,
+    start: int,
+    end: int,
+    factor: float,
+    cells: np.ndarray,
+    signs: np.ndarray,
+    stage: np.ndarray,
+    changes: np.ndarray,
+) -> float:
+    """Add what some entries do to each cluster's Σ S log S, and return their sum.
+
+    The new sums are packed k to an entry, so that the logarithms fill every lane whatever k is.
+    """
+    k, mass = cells.shape[2], 0.0
+    # From the last clusters down, since their spare lanes fall on the next entry's first.
+    for first in range((k - 1) // BLOCK * BLOCK, -1, -BLOCK):
+        sign, mass = load_block(signs, first), 0.0
+        for entry in range(start, end):
+            x, column = rows.values[np.uintp(entry)] * factor, rows.columns[np.uintp(entry)]
+            sums = load_block(cells, 2 * k * np.intp(column) + first)
+            store(stage, (entry - start) * k + first, fma(sign, x, sums))
+            mass += x
+    _times_own_log(stage, (end - start) * k)
+    for first in range(0, k, BLOCK):
+        total = load_block(changes, first)
+        for entry in range(start, end):
+            before = load_block(cells, (2 * np.intp(rows.columns[np.uintp(entry)]) + 1) * k + first)
+            total = total + (load_block(stage, (entry - start) * k + first) - before)
+        store(changes, first, total)
+    return mass
+
+
+@inlined
+def _times_own_log(values: np.ndarray, count: int) -> None:
+    """`x_log_x` in place, up to the end of the panel that holds the last value."""
+    for at in range(0, count, _LANES):
+        x = load_panel(values, at)
+        store(values, at, where(x > _SMALLEST_NORMAL, x * logarithm(x), 0.0))
+
+
+@inlined
+def _factor(factors: np.ndarray, row: int) -> float:
+    return float(factors[row]) if len(factors) else 1.0
+
+
+def table_of(number_format: FixedPoint, totals: np.ndarray) -> EntropyTable:
+    """From totals of one limb."""
+    k, _, pitch = totals.shape
+    cells, masses = np.empty((pitch - 1 + SPARE_COLUMNS, 2, k)), np.zeros(k)
+    total = _tabulate(totals, number_format.factors, cells, masses)
+    return EntropyTable.around(cells, masses, totals[:, 0, -1] / number_format.factors[-1], total)
+
+
+@kernel
+def _tabulate(
+    totals: np.ndarray, factors: np.ndarray, cells: np.ndarray, masses: np.ndarray
+) -> float:
+    k, width = len(totals), len(factors) - 1
+    sums, terms, total = np.zeros(_STRIP), np.zeros(_STRIP), 0.0
+    cells[width:] = 0.0
+    for first in range(0, width, _STRIP):
+        count = min(_STRIP, width - first)
+        whole = count - count % BLOCK
+        sums.fill(0.0)
+        for j in range(k):
+            for at in range(0, whole, BLOCK):
+                digits = convert(load_block(totals, j * (width + 1) + first + at), sums)
+                store(sums, at, digits / load_block(factors, first + at))
+            for at in range(whole, count):
+                sums[at] = totals[j, 0, first + at] / factors[first + at]
+            for at in range(0, _STRIP, _LANES):
+                store(terms, at, load_panel(sums, at))
+                masses[j] += lane_sum(load_panel(sums, at))
+            _times_own_log(terms, _STRIP)
+            for at in range(0, _STRIP, _LANES):
+                total += lane_sum(load_panel(terms, at))
+            for at in range(count):
+                column, place = np.uintp(first + at), np.uintp(at)
+                cells[column, 0, np.uintp(j)] = sums[place]
+                cells[column, 1, np.uintp(j)] = terms[place]
+    return total
+
+
+def shifted(
+    rows: Rows,
+    number_format: FixedPoint,
+    totals: np.ndarray,
+    index: np.ndarray,
+    labels: np.ndarray,
+    previous: np.ndarray | None,
+) -> np.ndarray:
+    """`Backend.accumulate` for totals of one limb, where only the rows `index` move."""
+    totals, left = totals.copy(), labels[:0] if previous is None else previous
+    _shift(Stored.of(rows), index, labels, left, number_format.factors, totals)
+    return totals
+
+
+@kernel
+def _shift(
+    rows: Stored,
+    index: np.ndarray,
+    labels: np.ndarray,
+    previous: np.ndarray,
+    factors: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """`FixedPoint.digits`, operation for operation. A row that is new leaves a spare cluster."""
+    spare = np.zeros(0 if len(previous) else len(factors), np.int64)
+    for row in index:
+        scale, weight = _factor(rows.scales, row), _factor(rows.weights, row)
+        joined, left = totals[labels[row], 0], totals[previous[row], 0] if len(previous) else spare
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            x, column = (
+                rows.values[np.uintp(entry)] * scale,
+                np.uintp(rows.columns[np.uintp(entry)]),
             )
-            masses[row] += x
-            for first in range(0, pitch, BLOCK):
-                sign, at = load_block(signs, first), row * pitch + first
-                moved = fma(sign, x, load_block(cells, line + first))
-                term = where(moved > _SMALLEST_NORMAL, moved * logarithm(moved), 0.0)
-                change = term - load_block(cells, line + pitch + first)
-                store(gains, at, fma(sign, change, load_block(gains, at)))
-        signs[own[row]] = 1.0
+            digit = np.int64(np.rint(x * weight * factors[column]))
+            joined[column] += digit
+            left[column] -= digit
+        digit = np.int64(np.rint(weight * factors[-1]))
+        joined[-1] += digit
+        left[-1] -= digit
