@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from bench.cpu.libraries import Call, Library, Outcome, Task
@@ -34,14 +35,18 @@ def _kernel_cost(labels: np.ndarray, X: np.ndarray) -> float:
     return float(len(X) - sum(own))
 
 
-def _normalised_cut(labels: np.ndarray, X: np.ndarray) -> float:
-    """On the plain graph of neighbours, which is the peer's own, and not ours."""
-    from sklearn.neighbors import kneighbors_graph
+def _groups(shape: Shape, seed: int) -> np.ndarray:
+    """Overlapping Gaussians off the origin, of which row i is from number i mod k."""
+    rng = np.random.default_rng(seed)
+    means = rng.normal(3.0, 4 / np.sqrt(shape.d), (shape.k, shape.d))
+    return rng.normal(means[np.arange(shape.n) % shape.k]).astype("float32")
 
-    graph = kneighbors_graph(X, _NEIGHBOURS)
-    graph, members = graph + graph.T, np.equal.outer(labels, np.unique(labels)).astype(float)
-    ties = members.T @ (graph @ members)
-    return float((1 - ties.diagonal() / ties.sum(axis=1)).sum())
+
+def _rows_for_each_right(labels: np.ndarray, X: np.ndarray) -> float:
+    """The libraries weight their graphs differently, so neither graph's cut can judge both."""
+    k = labels.max() + 1
+    table = np.bincount(labels * k + np.arange(len(X)) % k, minlength=k * k).reshape(k, k)
+    return float(len(X) / table[linear_sum_assignment(table, maximize=True)].sum())
 
 
 def _gpukm(name: str, measured: bool, task: Task, _: str) -> Call:
@@ -56,7 +61,7 @@ def _gpukm(name: str, measured: bool, task: Task, _: str) -> Call:
             return Outcome(model.cluster_centers_, model.n_iter_, model.labels_)
         if name == "KMedoids":
             return _outcome(task, model.n_iter_, _sum_of_distances, model.medoid_indices_)
-        measure = _kernel_cost if name == "KernelKMeans" else _normalised_cut
+        measure = _kernel_cost if name == "KernelKMeans" else _rows_for_each_right
         return _outcome(task, model.n_iter_, measure, model.labels_)
 
     return call
@@ -104,7 +109,7 @@ def _scikit_learn(solver: str, task: Task, _: str) -> Call:
 
     def call(seed: int) -> Outcome:
         model = SpectralClustering(len(task.centers), random_state=seed, n_jobs=-1, **given)
-        return _outcome(task, 0, _normalised_cut, model.fit_predict(task.X))
+        return _outcome(task, 0, _rows_for_each_right, model.fit_predict(task.X))
 
     return call
 
@@ -125,18 +130,18 @@ _RACES = [
 ]
 
 
-def _task(shape: Shape, seed: int) -> Task:
-    X = overlapping_clusters(shape, seed)
+def _task(shape: Shape, seed: int, known_groups: bool = False) -> Task:
+    X = (_groups if known_groups else overlapping_clusters)(shape, seed)
     return Task("default", X, starting_centers(X, shape.k))
 
 
 def pairwise(options: Options) -> Iterator[Case]:
     """Default fits in float32, with means over the seeds. The costs are the sum of distances, the
-    inertia under the same RBF kernel, and the normalised cut of the graph of 10 neighbours. The
+    inertia under the same RBF kernel, and 1 over the share of rows in their true cluster. The
     time of FasterPAM includes its distances."""
     for name, standard, peers, target in _RACES:
         for shape, goal in options.targets({standard: target}).items():
-            task, case = _task(shape, options.seed), f"{name} ({shape})"
+            task, case = _task(shape, options.seed, peers is _SOLVERS), f"{name} ({shape})"
             mine, *theirs = measured = race(task, [_ours(name), *peers], options.seeds)
             yield Case(case, measured, [speed_up(case, mine, theirs, goal)])
 

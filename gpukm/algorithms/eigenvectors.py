@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
 
 from gpukm.arrays import Array, to_host
 from gpukm.backends import Backend
@@ -21,7 +23,7 @@ from gpukm.data import Csr
 _FEWEST_NODES = 400
 """A smaller graph is solved directly."""
 _WHOLE_VECTORS, _SPARE_VECTORS = 16, 5
-_GAIN_A_ROUND, _MOST_DEGREE, _DEGREE_WORTH_FACTORS = 300.0, 250, 80
+_GAIN_A_ROUND, _MOST_DEGREE, _DEGREE_WORTH_FACTORS = 300.0, 400, 200
 _MOST_ROUNDS = 60
 _TOLERANCE, _NEGLIGIBLE = 2e-3, 1e-11
 """Residuals are small beside the block's largest eigenvalue, or else beside the largest of all."""
@@ -42,7 +44,18 @@ def lowest(backend: Backend, matrix: Any, known: np.ndarray, count: int, key: in
     if nodes < max(_FEWEST_NODES, 4 * (width + known.shape[1])):
         whole = (matrix.toarray() if sparse.issparse(matrix) else matrix) + 3 * known @ known.T
         return Spectrum(linalg.eigh(whole, subset_by_index=(0, count - 1))[1], True)
-    xp, operator = backend.xp, _Operator(backend, matrix)
+    if not sparse.issparse(matrix):
+        return _iterate(backend, matrix, known, count, width, key)
+    # With neighbours close in memory, a product takes as little as a third of the time.
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    found = _iterate(backend, matrix[order][:, order], known[order], count, width, key)
+    return found._replace(vectors=found.vectors[order.argsort()])
+
+
+def _iterate(
+    backend: Backend, matrix: Any, known: np.ndarray, count: int, width: int, key: int
+) -> Spectrum:
+    xp, operator, nodes = backend.xp, _Operator(backend, matrix), len(known)
     noise = uniform(np.uint64(key), np.arange(nodes * width, dtype=np.uint64)) - 0.5
     block, null, edge = xp.asarray(noise.reshape(nodes, width)), xp.asarray(known), 0.2
     for _ in range(_MOST_ROUNDS):
@@ -100,7 +113,9 @@ class _Operator:
     def filtered(self, block: Array, edge: float) -> Array:
         """The block, with its parts below the eigenvalue `edge` made larger beside the rest."""
         degree = math.ceil(math.acosh(_GAIN_A_ROUND) / math.acosh((2 + edge) / (2 - edge)))
-        if degree > _DEGREE_WORTH_FACTORS and self._may_factorise:
+        # A product with a dense matrix costs as much as a solution by its factors.
+        worth = _DEGREE_WORTH_FACTORS / (1 if sparse.issparse(self.matrix) else 8)
+        if degree > worth and self._may_factorise:
             self._may_factorise, self._inverse = False, _inverse(self.matrix)
         if self._inverse:
             return self.backend.xp.asarray(np.ascontiguousarray(self._inverse(to_host(block))))
@@ -124,12 +139,11 @@ def _inverse(matrix: Any) -> Callable[[np.ndarray], np.ndarray] | None:
     if not sparse.issparse(matrix):
         factors = linalg.cho_factor(shifted, overwrite_a=True, check_finite=False)
         return lambda block: linalg.cho_solve(factors, block, check_finite=False)
-    places = sparse.csgraph.reverse_cuthill_mckee(shifted, symmetric_mode=True).argsort()
-    reach = places - np.minimum.reduceat(places[shifted.indices], shifted.indptr[:-1])
+    reach = np.arange(matrix.shape[0]) - np.minimum.reduceat(shifted.indices, shifted.indptr[:-1])
     if math.sqrt(np.square(reach, dtype="float64").mean()) > _WIDEST_BAND:
         return None
     options = {"SymmetricMode": True}
-    solve: Callable[[np.ndarray], np.ndarray] = sparse.linalg.splu(
+    solve: Callable[[np.ndarray], np.ndarray] = splu(
         shifted.T, "MMD_AT_PLUS_A", 0.0, options=options
     ).solve
     return solve

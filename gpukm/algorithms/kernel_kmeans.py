@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.algorithms.gram_lloyd import Gram, Partition, mean_shares
-from gpukm.algorithms.held import Held, table_of
+from gpukm.algorithms.held import Held, nearest_among, table_of
 from gpukm.algorithms.history import Course
 from gpukm.algorithms.kmeans import Start, kmeans
 from gpukm.algorithms.lloyd import LloydRules
@@ -37,6 +37,7 @@ _SKIPPED_EIGENVECTORS = 3
 _DECAY_AT_THE_MEDIAN = 3.0
 _SMALLEST_EIGENVALUE = 1e-11
 _FEATURE_ROWS = 4096
+_LANDMARK_DRAWS = 3
 
 
 class Combinations(NamedTuple):
@@ -160,6 +161,21 @@ def squared_lengths(shares: Csr, products: np.ndarray) -> np.ndarray:
     """Those of centres, from their products with the rows that they have shares of."""
     owners = shares.for_each_entry(np.arange(len(shares)))
     return np.bincount(owners, shares.values * products[owners, shares.indices], len(shares))
+
+
+def choose_landmarks(held: Held, count: int, key: int) -> Held:
+    """Up to `count` rows. Later ones are drawn by their cost from the earlier, so none is far."""
+    places, masses, chosen = np.arange(len(held)), held.weights, np.zeros(0, np.intp)
+    for turn, size in enumerate(
+        map(len, np.array_split(range(count), min(count, _LANDMARK_DRAWS)))
+    ):
+        if turn:
+            costs = nearest_among(held.backend, held.rows, held.take(chosen).rows, 1)[1]
+            masses = held.weights * to_host(costs)[:, 0]
+        times = arrival_times(derive(key, turn), places, masses)
+        first = smallest(times, size)
+        chosen = np.union1d(chosen, first[times[first] < np.inf])
+    return held.take(chosen)
 
 
 def automatic_gamma(held: Held, squared: bool, key: int) -> float:

@@ -10,7 +10,12 @@ import numpy as np
 from gpukm.algorithms.assignment import Centres
 from gpukm.algorithms.gram_lloyd import Gram, mean_shares
 from gpukm.algorithms.held import Held, hold, require_room
-from gpukm.algorithms.kernel_kmeans import KernelSearch, automatic_gamma, squared_lengths
+from gpukm.algorithms.kernel_kmeans import (
+    KernelSearch,
+    automatic_gamma,
+    choose_landmarks,
+    squared_lengths,
+)
 from gpukm.algorithms.kmeans import kmeans
 from gpukm.algorithms.mercer import ByColumns, ByKernel, Kernel
 from gpukm.algorithms.problem import Problem
@@ -166,8 +171,7 @@ def _from_rows(problem: Problem, settings: SimpleNamespace, search: KernelSearch
     if exact := count == rows:
         landmarks, (shares, squares, reason, course) = held, search.on_rows(kernel, held)
     else:
-        landmarks = hold(problem, count, derive(search.seed, "landmarks"))
-        landmarks = replace(landmarks, geometry=kernel.geometry)
+        landmarks = choose_landmarks(held, count, derive(search.seed, "landmarks"))
         shares, squares, reason, course = search.by_landmarks(kernel, held, landmarks)
     spare = problem.stored(held.rows.points(dataset.xp.zeros(search.k, dtype="int64")))
     parts = backend.put(shares), backend.put(squares), kernel, landmarks.values

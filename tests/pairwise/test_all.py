@@ -214,7 +214,7 @@ def test_a_parameter_that_would_do_nothing_is_refused(kind, changes):
 
 @parametrize_with_checks(
     [build(kind, n_clusters=3) for kind in ("pam", "gram", "knn")],
-    expected_failed_checks=lambda _: EXCUSED,
+    expected_failed_checks=lambda each: EXCUSED if isinstance(each, gpukm.KernelKMeans) else {},
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_estimator_checks(estimator, check, monkeypatch):

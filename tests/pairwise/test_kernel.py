@@ -76,7 +76,7 @@ def test_landmarks_come_near_the_exact_cost():
     assert near.summary_.distortion_history[-1] == pytest.approx(near.cost_, rel=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:h5py")
+@pytest.mark.filterwarnings("ignore:2-Dimensional data")
 def test_the_cost_is_no_higher_than_tslearns():
     from tslearn.clustering import KernelKMeans
 
