@@ -60,15 +60,10 @@ def suits_hartigan(problem: Problem) -> bool:
 
 
 def hartigan(
-    problem: Problem,
-    k: int,
-    key: int,
-    passes: int,
-    on_pass: Callable[[], object],
-    start: Centres | None = None,
+    problem: Problem, k: int, key: int, passes: int, on_pass: Callable[[], object]
 ) -> Array:
-    """Stored centres, after up to `passes` passes from the clusters of `start` or random ones."""
-    return best_partition(problem, k, [(key, start)], passes, _SETTLED, on_pass).update().centres
+    """The stored centres of a random partition, after up to `passes` passes of the rule."""
+    return best_partition(problem, k, [(key, None)], passes, _SETTLED, on_pass).update().centres
 
 
 def best_partition(
@@ -82,7 +77,8 @@ def best_partition(
 ) -> "Partition":
     """Take each start until its gains are small, and then the best one to the end.
 
-    With `agree`, no more starts are tried once several are as good as the best.
+    A start is a key, with centres whose clusters it has or else None for random ones. With
+    `agree`, no more starts are tried once several are as good as the best.
     """
     best, latest, savings = None, None, []
     for key, start in starts:

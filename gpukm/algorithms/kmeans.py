@@ -1,12 +1,13 @@
 """A whole fit: seeding, Lloyd's algorithm and restarts, ending with an exact last pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpukm.algorithms.assignment import Centres, write_labels
-from gpukm.algorithms.hartigan import hartigan
+from gpukm.algorithms.breathing import MOST_BREATHS, breathe
+from gpukm.algorithms.hartigan import hartigan, suits_hartigan
 from gpukm.algorithms.history import Course
 from gpukm.algorithms.lloyd import LloydRules, lloyd
 from gpukm.algorithms.problem import Problem, Update
@@ -34,6 +35,8 @@ class Start:
     seed: int
     centres: Array | None = None
     seeder: Callable[..., Seeding] = seed_centres
+    breathes: bool = False
+    """Whether the best run is then to be refined."""
 
     def first(self, problem: Problem, number: int, passes: int, progress: Progress) -> Seeding:
         """The first centres of the run `number`."""
@@ -74,7 +77,49 @@ def kmeans(
     new_rule: Callable[[], Rule] = Rule,
 ) -> Clustering:
     """The clustering of least cost; the earliest, if several tie."""
+    return cheapest(contenders(problem, start, rules, progress, new_rule))
 
+
+def cheapest(found: Iterable[Clustering]) -> Clustering:
+    return min(found, key=lambda each: each.costs.total)
+
+
+def contenders(
+    problem: Problem,
+    start: Start,
+    rules: LloydRules,
+    progress: Progress,
+    new_rule: Callable[[], Rule] = Rule,
+) -> list[Clustering]:
+    """The best run or, if it breathes, all that the seed gives without that and then any better.
+
+    An estimator that goes further takes each of them on, so refining never makes its end worse.
+    """
+    found = [_best_run(problem, start, rules, progress, new_rule)]
+    if not start.breathes:
+        return found
+    if (by_hartigan := suits_hartigan(problem)) and start.method == "auto":
+        found.append(
+            _best_run(problem, replace(start, method=PARTITION), rules, progress, new_rule)
+        )
+    best, key = min(found, key=lambda each: each.objective), derive(start.seed, "breathing")
+    with replace(progress, restarts=1).stage("breathing", MOST_BREATHS, 0) as advance:
+        centres = breathe(problem, best.centres.values, key, by_hartigan, advance)
+    if centres is not best.centres.values:
+        last = improve(
+            problem, best.seeding._replace(centres=centres), rules, key, new_rule=new_rule
+        )
+        found += [last] * (last.objective < best.objective)
+    return [replace(each, seeding=each.seeding._replace(refined=True)) for each in found]
+
+
+def _best_run(
+    problem: Problem,
+    start: Start,
+    rules: LloydRules,
+    progress: Progress,
+    new_rule: Callable[[], Rule],
+) -> Clustering:
     def attempt(number: int) -> Clustering:
         first = start.first(problem, number, rules.max_iter, progress)
         key = derive(derive(start.seed, number), "reseed")

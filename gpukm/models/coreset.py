@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpukm.algorithms.coreset import coreset
-from gpukm.algorithms.kmeans import conclude, improve, kmeans
+from gpukm.algorithms.kmeans import Clustering, cheapest, conclude, contenders, improve
+from gpukm.algorithms.lloyd import LloydRules
 from gpukm.algorithms.problem import Problem
 from gpukm.arrays import to_host
 from gpukm.backends.counter_rng import derive
@@ -68,20 +69,10 @@ class CoresetModel(KMeansModel):
         size = settings.coreset_size or max(_ROWS_A_CLUSTER * k, _FEWEST_ROWS)
         rows, weights = coreset(problem, k, size, derive(seed, "coreset"))
         small = problem.of_rows(rows, weights)
-        found = kmeans(small, start_of(small, settings, seed), rules, progress_of(settings))
-        first = found.seeding._replace(centres=found.centres.values)
-        if iterations := settings.refinement_iterations:
-            # So few iterations need no test, which would take passes of its own.
-            last = improve(
-                problem, first, replace(rules, max_iter=iterations, tol=0.0), derive(seed, "refine")
-            )
-            last.stop_reason = (
-                found.stop_reason if last.stop_reason == "max_iter" else last.stop_reason
-            )
-        else:
-            last = conclude(
-                problem, first, found.stop_reason, found.course, problem.named(first.centres)
-            )
+        found = contenders(small, start_of(small, settings, seed), rules, progress_of(settings))
+        # So few iterations need no test, which would take passes of its own.
+        rules = replace(rules, max_iter=settings.refinement_iterations, tol=0.0)
+        last = cheapest(_on_all(problem, each, rules, derive(seed, "refine")) for each in found)
         *places, values = map(to_host, arrays_of(rows.copy()))
         indptr, indices = places or (None, None)
         kept = {"values": values, "indices": indices, "indptr": indptr, "weights": to_host(weights)}
@@ -96,3 +87,14 @@ class CoresetModel(KMeansModel):
 
         shape = len(self.coreset_weights), self.centres.shape[1]
         return csr_array((self.coreset_values, self.coreset_indices, self.coreset_indptr), shape)
+
+
+def _on_all(problem: Problem, found: Clustering, rules: LloydRules, key: int) -> Clustering:
+    """A clustering of the coreset, carried over to all the rows."""
+    first = found.seeding._replace(centres=found.centres.values)
+    if not rules.max_iter:
+        return conclude(
+            problem, first, found.stop_reason, found.course, problem.named(first.centres)
+        )
+    last = improve(problem, first, rules, key)
+    return replace(last, stop_reason=found.stop_reason) if last.stop_reason == "max_iter" else last

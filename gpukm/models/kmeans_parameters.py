@@ -57,8 +57,10 @@ def _device(value: Any) -> str | list[int]:
 
 
 def _refine(value: Any) -> str | bool:
-    if value is not False and not (isinstance(value, str) and value == "auto"):
-        raise Expected("'auto' or False")
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if not (isinstance(value, str) and value == "auto"):
+        raise Expected("'auto', True or False")
     return value
 
 
@@ -122,8 +124,9 @@ class Refined(Seeded):
     refine: str | bool = parameter(
         "auto",
         _refine,
-        "auto starts by Hartigan's rule under kl and generalized_i, if most values are zero and "
-        "the seeding is auto too. False never does.",
+        "True goes on to move centres from where they help least to where the cost is highest. "
+        "auto only starts by Hartigan's rule under kl and generalized_i, if most values are zero "
+        "and the seeding is auto too. False does neither.",
     )
 
 

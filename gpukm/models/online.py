@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from gpukm.algorithms.history import Course, largest_movement
-from gpukm.algorithms.kmeans import Clustering, conclude
+from gpukm.algorithms.kmeans import Clustering, conclude, kmeans
 from gpukm.algorithms.minibatch import BatchRules, minibatch
 from gpukm.algorithms.online import Running
 from gpukm.algorithms.problem import Problem
@@ -37,7 +37,7 @@ from gpukm.models.parameters import (
     share,
     whole_number,
 )
-from gpukm.models.starting import progress_of, start_of
+from gpukm.models.starting import progress_of, rules_of, start_of
 
 
 @dataclass(eq=False)
@@ -97,6 +97,9 @@ class OnlineModel(KMeansModel):
     @classmethod
     def _first(cls, problem: Problem, settings: SimpleNamespace, seed: int) -> Seeding:
         start, progress = start_of(problem, settings, seed), progress_of(settings)
+        if start.breathes:
+            found = kmeans(problem, start, rules_of(settings), progress)
+            return found.seeding._replace(centres=found.centres.values)
         seedings = [
             start.first(problem, run, settings.max_iter, progress) for run in range(start.restarts)
         ]

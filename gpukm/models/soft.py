@@ -5,7 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 
 from gpukm.algorithms.assignment import Centres
-from gpukm.algorithms.kmeans import improve, kmeans
+from gpukm.algorithms.kmeans import Clustering, contenders, improve, kmeans
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.progress import Progress
 from gpukm.algorithms.soft import Soft, automatic_beta, write_shares
@@ -59,14 +59,16 @@ class SoftModel(KMeansModel):
         )
         if (beta := settings.beta) != "auto":
             return kmeans(problem, start, rules, progress, partial(Soft, beta)), {"beta": beta}
-        hard = kmeans(problem, start, rules, progress)
-        beta = automatic_beta(problem, hard.centres, derive(seed, "beta"))
-        first = hard.seeding._replace(centres=hard.centres.values)
-        with Progress(settings.verbose).stage("softening", rules.max_iter, 0) as advance:
-            found = improve(
-                problem, first, rules, derive(seed, "soft"), advance, partial(Soft, beta)
-            )
-        return found, {"beta": beta}
+
+        def soften(hard: Clustering) -> Fitted:
+            beta = automatic_beta(problem, hard.centres, derive(seed, "beta"))
+            first, rule = hard.seeding._replace(centres=hard.centres.values), partial(Soft, beta)
+            with Progress(settings.verbose).stage("softening", rules.max_iter, 0) as advance:
+                found = improve(problem, first, rules, derive(seed, "soft"), advance, rule)
+            return found, {"beta": beta}
+
+        softened = map(soften, contenders(problem, start, rules, progress))
+        return min(softened, key=lambda fitted: fitted[0].costs.total)
 
     def _write(self, dataset: Dataset, centres: Centres, column: str) -> None:
         if column == "shares":

@@ -32,12 +32,12 @@ def is_fixed_start(settings: SimpleNamespace) -> bool:
 
 def start_of(problem: Problem, settings: SimpleNamespace, seed: int, k: int | None = None) -> Start:
     k, rounds = k or settings.n_clusters, getattr(settings, "init_steps", 1)
+    refine = k > 1 and getattr(settings, "refine", False)
     if isinstance(init := getattr(settings, "init", "auto"), str):
-        refines = init == getattr(settings, "refine", False) == "auto" and k > 1
-        method = PARTITION if refines and suits_hartigan(problem) else init
-        return Start(k, method, rounds, settings.n_init, seed)
-    restarts = 1 if is_fixed_start(settings) else settings.n_init
-    return Start(k, "given", rounds, restarts, seed, _given(problem, init, k))
+        method = PARTITION if init == refine == "auto" and suits_hartigan(problem) else init
+        return Start(k, method, rounds, settings.n_init, seed, breathes=refine is True)
+    restarts, given = 1 if is_fixed_start(settings) else settings.n_init, _given(problem, init, k)
+    return Start(k, "given", rounds, restarts, seed, given, breathes=refine is True)
 
 
 def _given(problem: Problem, centres: np.ndarray, k: int) -> Array:

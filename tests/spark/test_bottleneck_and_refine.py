@@ -1,16 +1,18 @@
-"""InformationBottleneck gives on Spark what it gives locally."""
+"""InformationBottleneck and `refine=True` give on Spark what they give locally."""
 
 import numpy as np
 import pytest
 
-from tests.spark.sessions import column
+from tests.algorithms.test_breathing import trapped
+from tests.references import same_partition
+from tests.spark.sessions import column, frame
 from tests.variants.test_bottleneck import DENSE, TEXT, TOPICS, WEIGHTS, fit, reported
 
 # isort: split
 from pyspark.ml.linalg import Vectors
 
 import gpukm
-from gpukm.spark import InformationBottleneck, InformationBottleneckModel
+from gpukm.spark import GeneralizedKMeans, InformationBottleneck, InformationBottleneckModel
 
 
 def sparse_vector(row):
@@ -55,3 +57,12 @@ def test_the_fit_is_the_local_fit(spark, tmp_path):
         np.testing.assert_array_equal(gpukm.load(path).predict(X), expected.labels_)
     with pytest.raises(ValueError, match=r"relevanceCol 'name' holds a null.*handleInvalid"):
         InformationBottleneck(relevanceCol="name").fit(table.replace("a", None))
+
+
+def test_refining_is_as_in_a_local_fit(spark):
+    X, groups, start = trapped()
+    model = GeneralizedKMeans(k=5, initialCenters=start, refine=True, seed=0).fit(frame(spark, X))
+    expected = gpukm.GeneralizedKMeans(5, init=start, refine=True, random_state=0).fit(X)
+    np.testing.assert_array_equal(model.clusterCenters(), expected.cluster_centers_)
+    assert model.summary.refined
+    assert same_partition(expected.labels_, groups)
