@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NoReturn, Self
 
@@ -14,6 +15,7 @@ from gpukm.algorithms.assignment import Centres
 from gpukm.algorithms.kmeans import Start, label_rows
 from gpukm.algorithms.lloyd import LloydRules
 from gpukm.algorithms.scoring import cluster_costs
+from gpukm.algorithms.series.barycentres import Barycentres
 from gpukm.algorithms.series.centres import Squared, Warped
 from gpukm.algorithms.series.fit import automatic_sigma, series_kmeans
 from gpukm.algorithms.series.problem import SeriesProblem
@@ -38,6 +40,7 @@ from gpukm.models.parameters import (
     one_of,
     or_else,
     parameter,
+    switch,
     whole_number,
 )
 from gpukm.models.starting import is_fixed_start, progress_of
@@ -105,6 +108,12 @@ class SeriesParameters(Placed, Refilled, Restarted, Aligned, Counted):
         _seeding,
         "k-means++ (which auto chooses), random, or the centres. The barycentres are as long as "
         "the longest of these, or else of the series.",
+    )
+    refine: str | bool = parameter(
+        "auto",
+        or_else(switch, "auto"),
+        "Once a run has nearly settled, try respaced and smoothed barycentres, and keep those that "
+        "end lower. auto does if the seeding is auto too.",
     )
     max_iter: int = parameter(100, whole_number(1), "The most iterations in a run.")
     max_iter_barycenter: int = parameter(
@@ -177,8 +186,12 @@ class SeriesModel(KMeansModel):
         check_range(problem.geometry, problem.extent)
         start = _start(problem, settings, seed)
         rules = LloydRules(settings.max_iter, settings.tol, "cost", settings.empty_cluster)
-        passes, progress = settings.max_iter_barycenter, progress_of(settings)
-        centres, costs, stop_reason, course = series_kmeans(problem, start, rules, passes, progress)
+        refine = settings.refine is True or (
+            settings.refine == "auto" and isinstance(settings.init, str) and settings.init == "auto"
+        )
+        rule = partial(Barycentres, problem, settings.max_iter_barycenter, settings.tol, refine)
+        found = series_kmeans(problem, start, rules, progress_of(settings), rule)
+        centres, costs, stop_reason, course = found
         sizes = label_rows(dataset, centres)
         mean_square = _mean_square(dataset, centres, problem.weights)
         summary = SeriesSummary(
@@ -195,6 +208,7 @@ class SeriesModel(KMeansModel):
             wcss=costs.total,
             cluster_sizes=sizes,
             metrics=SavedMetrics(math.nan, math.nan, math.nan),
+            refined=refine,
             streamed=dataset.streamed,
         )
         return cls(problem.geometry, centres.values, costs.weights, summary, mean_square)

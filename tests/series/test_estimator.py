@@ -182,6 +182,20 @@ def test_weights_act_as_repeated_series(kernel):
     assert weighted.inertia_ == pytest.approx(repeated.inertia_)
 
 
+def test_refining_leaves_a_local_minimum():
+    plain = build(refine=False).fit(SHAPES)
+    refined = build(init=plain.cluster_centers_, refine=True).fit(SHAPES)
+    assert refined.cost_ < 0.995 * build(init=plain.cluster_centers_).fit(SHAPES).cost_
+    assert (plain.summary_.refined, refined.summary_.refined) == (False, True)
+
+
+def test_the_automatic_sigma_follows_cuturis_rule():
+    X = np.random.default_rng(0).normal(0, 5, (40, 49))
+    median_gap = 5 * np.sqrt(2) * 0.6745
+    model = build("gak", 1, sigma=None, max_iter=1).fit(X)
+    assert model.sigma_ == pytest.approx(7 * median_gap, rel=0.05)
+
+
 def test_a_large_offset_changes_no_label():
     model = build().fit((padded(SHAPES) + 10_000).astype("float32"))
     assert adjusted_rand_score(GROUPS, model.labels_) == 1

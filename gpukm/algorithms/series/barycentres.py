@@ -27,7 +27,29 @@ from gpukm.backends.series import Pairs, Series
 from gpukm.data import Block, step
 from gpukm.divergences.elastic import Elastic
 
-_GROWTH, _LONGEST_STRIDE = 1.5, 8.0
+_GROWTH, _RETREAT, _LONGEST_STRIDE = 1.5, 0.75, 8.0
+_NEARLY_SETTLED = 0.01
+
+
+def _respaced(centres: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """The centres on a clock that gives each step as much of the series as any other."""
+    respaced = centres.copy()
+    for centre, mass in zip(respaced, masses, strict=True):
+        if mass.all():
+            times = mass.cumsum() - mass / 2
+            even = np.linspace(times[0], times[-1], len(times))
+            centre[:] = np.column_stack([np.interp(even, times, channel) for channel in centre.T])
+    return respaced
+
+
+def _smoothed(centres: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    edged = np.pad(centres, ((0, 0), (1, 1), (0, 0)), "edge")
+    return np.asarray((edged[:, :-2] + 2 * centres + edged[:, 2:]) / 4)
+
+
+_KICKS = _respaced, _smoothed
+"""Ways out of a local minimum. No descent moves a step to another part of the shape, or undoes a
+spike that has drawn some of the series to itself."""
 
 
 class _Position(NamedTuple):
@@ -36,39 +58,55 @@ class _Position(NamedTuple):
     centres: np.ndarray
     costs: np.ndarray
     targets: np.ndarray
+    masses: np.ndarray
+    """The weight that is aligned with each step."""
 
     def where(self, chosen: np.ndarray, other: "_Position") -> "_Position":
         return _Position(*(np.where(chosen, a.T, b.T).T for a, b in zip(self, other, strict=True)))
 
 
 class Barycentres(Rule):
-    """An update makes up to `passes` alignments of each series, and fewer once they gain little."""
+    """A descent makes up to `passes` alignments of each series, and fewer once they gain little.
+
+    With `refine`, the first update that gains little also descends from each of `_KICKS`.
+    """
 
     queues = False
 
-    def __init__(self, problem: SeriesProblem, passes: int, tol: float) -> None:
+    def __init__(self, problem: SeriesProblem, passes: int, tol: float, refine: bool) -> None:
         self.problem, self.passes, self.tol = problem, passes, tol
-        self._cost = np.nan
+        self._kicks, self._cost = _KICKS if refine else (), np.nan
 
     def update(self, problem: Problem, centres: Centres, halt: Array | None) -> Update:
         costs, xp = cluster_costs(problem.dataset, centres, problem.weights), problem.dataset.xp
-        self._cost, occupied = costs.total, costs.weights > 0
-        best, strides = self._position(centres, to_host(centres.values)), np.ones(len(centres))
-        bounded = not self.problem.geometry.normalised
+        self._cost, first = costs.total, self._position(centres, to_host(centres.values))
+        best = self._descend(centres, first)
+        if (first.costs - best.costs).sum() < max(_NEARLY_SETTLED, self.tol) * abs(self._cost):
+            for kick in self._kicks:
+                shape = len(centres), -1, self.problem.geometry.channels
+                kicked = kick(best.centres.reshape(shape), best.masses).reshape(len(centres), -1)
+                other = self._descend(centres, self._position(centres, kicked))
+                best = other.where(other.costs < best.costs, best)
+            self._kicks = ()
+        # The mean of equal series can miss them by a rounding, so a cost of 0 is left alone.
+        onward = (best.costs != 0) & (not self.problem.geometry.normalised)
+        moved = xp.asarray(np.where(onward[:, None], best.targets, best.centres))
+        return Update(None, xp.asarray(costs.weights), moved, problem.stored(moved))
+
+    def _descend(self, labelling: Centres, best: _Position) -> _Position:
+        """Where there is a bound, the last step is left to the caller: it needs no check."""
+        strides, bounded = np.ones(len(labelling)), not self.problem.geometry.normalised
         for _ in range(self.passes - bounded):
             steps = strides[:, None] * (best.targets - best.centres)
-            trial = self._position(centres, (best.centres + steps).astype(problem.dtype))
-            gains = np.where(occupied, best.costs - trial.costs, 0.0)
+            trial = self._position(labelling, best.centres + steps)
+            gains = best.costs - trial.costs
             best, plain = trial.where(gains > 0, best), strides == 1
-            settled = abs(gains) <= self.tol * abs(self._cost) / len(centres)
+            settled = abs(gains) <= self.tol * abs(self._cost) / len(labelling)
             if (settled | (plain & bounded & (gains < 0))).all():
                 break
             longer = np.minimum(strides * _GROWTH, _LONGEST_STRIDE)
-            strides = np.where(gains > 0, longer, np.minimum(1.0, strides * 0.75))
-        # The mean of equal series can miss them by a rounding.
-        onward = bounded & occupied & (best.costs != 0)
-        moved = xp.asarray(np.where(onward[:, None], best.targets, best.centres))
-        return Update(None, xp.asarray(costs.weights), moved, problem.stored(moved))
+            strides = np.where(gains > 0, longer, np.minimum(1.0, strides * _RETREAT))
+        return best
 
     def refill(self, problem: Problem, centres: Centres, update: Update, key: int | None) -> Array:
         return refilled(self.problem, update.centres, update.weights, key)
@@ -78,7 +116,8 @@ class Barycentres(Rule):
 
     def _position(self, labelling: Centres, centres: np.ndarray) -> _Position:
         problem, geometry, k = self.problem, self.problem.geometry, len(centres)
-        dataset, values = problem.dataset, problem.dataset.xp.asarray(centres)
+        dataset, centres = problem.dataset, centres.astype(problem.dtype)
+        values = dataset.xp.asarray(centres)
         formats = (
             problem.alignment_format(centres.shape[1] // geometry.channels),
             problem.cost_format(centres),
@@ -94,7 +133,7 @@ class Barycentres(Rule):
             costs, own = costs - own[:, -1] / 2, own[:, :-1].reshape(aligned.shape)
             sums = sums + own[..., -1:] * centres.reshape(sums.shape) - own[..., :-1]
         targets = np.where(weights[:, None] > 0, (sums / masses).reshape(k, -1), centres)
-        return _Position(centres, costs, targets)
+        return _Position(centres, costs, targets, masses[..., 0])
 
 
 @step(lambda left, right: (left[0] + right[0], left[1] + right[1]))

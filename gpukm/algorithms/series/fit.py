@@ -1,5 +1,6 @@
 """A whole fit of time series: seeding, Lloyd's algorithm and restarts."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from gpukm.algorithms.problem import Update
 from gpukm.algorithms.progress import Progress
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.algorithms.scoring import ClusterCosts, cluster_costs
-from gpukm.algorithms.series.barycentres import Barycentres
+from gpukm.algorithms.rule import Rule
 from gpukm.algorithms.series.centres import Warped
 from gpukm.algorithms.series.problem import SeriesProblem
 from gpukm.algorithms.series.seeding import seed_series
@@ -19,7 +20,7 @@ from gpukm.arrays import to_host
 from gpukm.backends.counter_rng import derive, uniform
 from gpukm.backends.series import Series
 
-_SIGMA_STEPS = 256
+_SIGMA_SERIES, _SIGMA_PAIRS = 256, 8192
 
 
 class SeriesClustering(NamedTuple):
@@ -30,18 +31,17 @@ class SeriesClustering(NamedTuple):
 
 
 def series_kmeans(
-    problem: SeriesProblem, start: Start, rules: LloydRules, passes: int, progress: Progress
+    problem: SeriesProblem, start: Start, rules: LloydRules, progress: Progress, new_rule: Callable[[], Rule]
 ) -> SeriesClustering:
-    """The clustering of least cost. An update aligns each series up to `passes` times."""
+    """The clustering of least cost; the earliest, if several tie."""
 
     def attempt(number: int) -> SeriesClustering:
         key, first = derive(start.seed, number), start.centres
         if first is None:
             with progress.stage("seeding", start.k, number) as advance:
                 first = seed_series(problem, start.k, start.method, key, advance)
-        rule = Barycentres(problem, passes, rules.tol)
         with progress.stage("iterating", rules.max_iter, number) as advance:
-            run = lloyd(problem, first, rules, derive(key, "reseed"), advance, rule)
+            run = lloyd(problem, first, rules, derive(key, "reseed"), advance, new_rule())
         centres = problem.named(run.centres)
         costs = cluster_costs(problem.dataset, centres, problem.weights)
         if rules.empty_cluster == "drop" and not costs.weights.all():
@@ -61,11 +61,12 @@ def automatic_sigma(problem: SeriesProblem, key: int) -> float:
 
     Equal steps are left out, since they can be most of the pairs.
     """
-    pick = problem.dataset.run(sample_rows, problem.geometry, key, _SIGMA_STEPS)
+    pick = problem.dataset.run(sample_rows, problem.geometry, key, _SIGMA_SERIES)
     series = Series.of(to_host(pick.values), problem.geometry)
-    draws = np.arange(_SIGMA_STEPS)
-    owners, places = draws % series.size, uniform(np.uint64(derive(key)), draws.astype("uint64"))
-    steps = series.values[owners, (places * series.lengths[owners]).astype("int64")]
-    squares = sum((channel[:, None] - channel) ** 2 for channel in steps.T)
+    draws = np.arange(4 * _SIGMA_PAIRS, dtype="uint64").reshape(2, 2, -1)
+    which, where = uniform(np.uint64(derive(key)), draws)
+    owners = (which * series.size).astype("int64")
+    one, other = series.values[owners, (where * series.lengths[owners]).astype("int64")]
+    squares = ((one - other) ** 2).sum(axis=1)
     apart = np.extract(squares, squares)
     return float(np.sqrt(np.median(apart) * np.median(series.lengths))) if len(apart) else 1.0
