@@ -120,7 +120,7 @@ class SeriesParameters(Placed, Refilled, Restarted, Aligned, Counted):
         8, whole_number(1), "The most steps towards the barycentres in an iteration."
     )
     tol: float = parameter(
-        1e-4, NOT_NEGATIVE, "A run ends when an iteration lowers the cost by less than this share."
+        1e-5, NOT_NEGATIVE, "A run ends when an iteration lowers the cost by less than this share."
     )
 
 

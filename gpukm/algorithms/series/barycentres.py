@@ -5,8 +5,8 @@ bound on it. The bound is least when each step of the centre is the mean of what
 Under DTW that is DBA (Petitjean, Ketterlin and Gançarski, 2011); under soft-DTW it is an EM step.
 GAK's normalisation adds the gradient of a centre's cost under itself, which has no such bound.
 
-Steps grow for as long as they lower a cluster's cost, and one that does not is taken back
-(Salakhutdinov and Roweis, ICML 2003). So no cost rises.
+Steps carry Nesterov's momentum. One that does not lower its cluster's cost is taken back, and the
+momentum starts afresh; under GAK, a plain step that fails is halved. So no cost rises.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,6 @@ from gpukm.backends.series import Pairs, Series
 from gpukm.data import Block, step
 from gpukm.divergences.elastic import Elastic
 
-_GROWTH, _RETREAT, _LONGEST_STRIDE = 1.5, 0.75, 8.0
 _NEARLY_SETTLED = 0.01
 
 
@@ -95,17 +94,18 @@ class Barycentres(Rule):
 
     def _descend(self, labelling: Centres, best: _Position) -> _Position:
         """Where there is a bound, the last step is left to the caller: it needs no check."""
-        strides, bounded = np.ones(len(labelling)), not self.problem.geometry.normalised
+        k, bounded = len(labelling), not self.problem.geometry.normalised
+        strides, momentum = np.ones((k, 1)), np.zeros_like(best.targets)
         for _ in range(self.passes - bounded):
-            steps = strides[:, None] * (best.targets - best.centres)
+            steps = strides * (best.targets - best.centres) + momentum
             trial = self._position(labelling, best.centres + steps)
             gains = best.costs - trial.costs
-            best, plain = trial.where(gains > 0, best), strides == 1
-            settled = abs(gains) <= self.tol * abs(self._cost) / len(labelling)
-            if (settled | (plain & bounded & (gains < 0))).all():
+            overshot = (gains < 0) & ~momentum.any(axis=1)
+            momentum = np.where(gains[:, None] > 0, trial.targets - best.targets, 0.0)
+            best = trial.where(gains > 0, best)
+            if ((abs(gains) <= self.tol * abs(self._cost) / k) | (overshot & bounded)).all():
                 break
-            longer = np.minimum(strides * _GROWTH, _LONGEST_STRIDE)
-            strides = np.where(gains > 0, longer, np.minimum(1.0, strides * _RETREAT))
+            strides[overshot & (not bounded)] /= 2
         return best
 
     def refill(self, problem: Problem, centres: Centres, update: Update, key: int | None) -> Array:
