@@ -10,9 +10,9 @@ from gpukm.algorithms.kmeans import Start
 from gpukm.algorithms.lloyd import LloydRules, lloyd
 from gpukm.algorithms.problem import Update
 from gpukm.algorithms.progress import Progress
+from gpukm.algorithms.rule import Rule
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.algorithms.scoring import ClusterCosts, cluster_costs
-from gpukm.algorithms.rule import Rule
 from gpukm.algorithms.series.centres import Warped
 from gpukm.algorithms.series.problem import SeriesProblem
 from gpukm.algorithms.series.seeding import seed_series
@@ -31,7 +31,11 @@ class SeriesClustering(NamedTuple):
 
 
 def series_kmeans(
-    problem: SeriesProblem, start: Start, rules: LloydRules, progress: Progress, new_rule: Callable[[], Rule]
+    problem: SeriesProblem,
+    start: Start,
+    rules: LloydRules,
+    progress: Progress,
+    new_rule: Callable[[], Rule],
 ) -> SeriesClustering:
     """The clustering of least cost; the earliest, if several tie."""
 

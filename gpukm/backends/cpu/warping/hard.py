@@ -75,8 +75,7 @@ def alignments(pairs: Any, radius: int, results: np.ndarray, tape_bytes: int) ->
             if top < last_top:
                 copy(kept[top // height * len(row) :], row, len(row))
             _sweep(lanes, outline, row, top, min(top + height, outline.height), limits, found, tape)
-            for lane in range(len(group)):
-                _trace(lanes, outline, tape, top, lane, places[lane], group[lane])
+            _trace(lanes, outline, tape, top, places, group)
         for lane in range(len(group)):
             group[lane, -1] = found[lane]
 
@@ -96,7 +95,7 @@ def _pitch(outline: Outline) -> int:
 @inlined
 def _tape_offset(outline: Outline, top: int, i: int) -> int:
     """Where column 0 would be, for the strip that starts at row i."""
-    return ((i - top) // STRIP * _pitch(outline) - max(0, i - outline.below)) * _COLUMN_BYTES
+    return 2 * (i - top) * _pitch(outline) - max(0, i - outline.below) * _COLUMN_BYTES
 
 
 @inlined
@@ -184,18 +183,29 @@ def _sweep(
 
 
 @inlined
-def _trace(
-    lanes: Lanes, outline: Outline, tape: Any, top: int, lane: int, place: Any, sums: Any
-) -> None:
-    """Follow one lane's path back from `place` until it leaves the segment, adding to `sums`."""
-    i, j, channels = place[0], place[1], lanes.channels
-    while i >= top:
-        for channel in range(channels):
-            value = lanes.right[np.uint64((j * channels + channel) * LANES + lane)]
-            sums[np.uint64(i * (channels + 1) + channel)] += value
-        sums[np.uint64(i * (channels + 1) + channels)] += 1.0
-        within = i & (STRIP - 1)
-        at = np.uint64(_tape_offset(outline, top, i - within) + j * _COLUMN_BYTES + 2 * within)
-        not_up, not_left = tape[at] >> lane & 1, tape[at + np.uint64(1)] >> lane & 1
-        i, j = i - not_left, j - (not_up | 1 - not_left)
-    place[0], place[1] = i, j
+def _trace(lanes: Lanes, outline: Outline, tape: Any, top: int, places: Any, sums: Any) -> None:
+    """Follow the paths back from `places` until they leave the segment, adding to `sums`.
+
+    The lanes take turns, since each step of one path has to wait for the last.
+    """
+    channels, going = lanes.channels, True
+    while going:
+        going = False
+        for lane in range(len(sums)):
+            i, j = places[lane, 0], places[lane, 1]
+            if i < top:
+                continue
+            step, value = np.uint64(i * (channels + 1)), np.uint64(j * channels * LANES + lane)
+            sums[lane, step] += lanes.right[value]
+            for channel in range(1, channels):
+                other = value + np.uint64(channel * LANES)
+                sums[lane, step + np.uint64(channel)] += lanes.right[other]
+            sums[lane, step + np.uint64(channels)] += 1.0
+            within = i & (STRIP - 1)
+            at = np.uint64(_tape_offset(outline, top, i - within) + j * _COLUMN_BYTES + 2 * within)
+            not_up, not_left = tape[at] >> lane & 1, tape[at + np.uint64(1)] >> lane & 1
+            places[lane, 0], places[lane, 1], going = (
+                i - not_left,
+                j - (not_up | 1 - not_left),
+                True,
+            )
