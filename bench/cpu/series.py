@@ -20,6 +20,7 @@ _SMALL_SHAPES = Shape(500, 48, 6), Shape(40, 400, 3)
 _SOFT_SHAPE = Shape(100, 64, 3)
 _PREDICT_SHAPE = Shape(1000, 128, 8)
 _KERNEL_SHAPE = Shape(100, 128, 100)
+_QUICK_SHAPE = Shape(24, 32, 2)
 _SIGMA = 10.0
 
 
@@ -149,8 +150,7 @@ def series(options: Options) -> Iterator[Case]:
         ("DTW predict", "predict", [_PREDICT_SHAPE], _DTW),
         ("GAK matrix", "predict", [_KERNEL_SHAPE], _pair(_kernel_matrix, "GAK")),
     ):
-        for shape in options.shapes or standard:
-            shape = Shape(24, 16, 2) if options.quick and not options.shapes else shape
+        for shape in options.shapes or ([_QUICK_SHAPE] if options.quick else standard):
             X = warped_shapes(shape, options.seed)
             rounds = options.seeds if operation == "default" else options.repeats
             yield _case(f"{name} ({shape})", Task(operation, X, X[: shape.k]), libraries, rounds)

@@ -48,7 +48,7 @@ from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel
 
 _METHODS = "auto", "k-means++", "random"
-PASSES_A_STEP = 8
+PASSES_A_STEP = 64
 """A pass that aligns series costs about this many plain ones for each of their steps."""
 
 _LARGEST_EXPONENT = 1e290

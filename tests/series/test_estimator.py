@@ -202,6 +202,13 @@ def test_a_large_offset_changes_no_label():
     assert model.cluster_centers_.dtype == "float32"
 
 
+def test_a_huge_series_does_not_blur_the_others():
+    far, options = np.full(30, 1e40), {"max_iter": 2, "tol": 0}
+    found = build(k=4, init=[*SHAPES[:3], far], **options).fit([*SHAPES, far])
+    expected = build(init=SHAPES[:3], **options).fit(SHAPES)
+    np.testing.assert_allclose(found.cluster_centers_[:3], expected.cluster_centers_, atol=1e-12)
+
+
 def test_too_few_shapes_cost_nothing_and_warn():
     with pytest.warns(ConvergenceWarning, match="Only 2 distinct clusters"):
         model = build(k=4).fit(SHAPES[:2] * 5)

@@ -14,8 +14,8 @@ from gpukm.data import Block, Dataset, step
 from gpukm.divergences.elastic import Elastic
 from gpukm.divergences.geometry import Geometry
 
-_FINEST_COST = 2.0**-90
-"""Costs are summed to this share of the bound on them, which can be far too high."""
+_FINEST_GAP = 2.0**-24
+"""The least difference between two steps that sums of costs must show, over the least value."""
 
 
 @dataclass
@@ -53,7 +53,9 @@ class SeriesProblem(Problem):
         if not self.geometry.hard:  # A step has three ways to go, and GAK adds up to log 2.
             cell = self.geometry.gamma * (cell * self.geometry.rate + 2)
         bound = cell * (self.longest + centres.shape[1])
-        return self._format(np.array([bound]), np.array([bound * _FINEST_COST]), 4)
+        finest = max(float(self.extent.tiny.min()) * _FINEST_GAP, 1e-150) ** 2
+        finest *= self.geometry.gamma * self.geometry.rate
+        return self._format(np.array([bound]), np.array([max(finest, 1e-300)]), 4)
 
     def alignment_format(self, steps: int) -> FixedPoint:
         """A format for weighted sums of what is aligned with each step of a centre."""
