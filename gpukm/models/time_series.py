@@ -16,7 +16,7 @@ from gpukm.algorithms.kmeans import Start, label_rows
 from gpukm.algorithms.lloyd import LloydRules
 from gpukm.algorithms.scoring import cluster_costs
 from gpukm.algorithms.series.barycentres import Barycentres
-from gpukm.algorithms.series.centres import Squared, Warped
+from gpukm.algorithms.series.centres import SquaredDistances, Warped
 from gpukm.algorithms.series.fit import automatic_sigma, series_kmeans
 from gpukm.algorithms.series.problem import SeriesProblem
 from gpukm.algorithms.series.silhouette import series_silhouette
@@ -277,6 +277,6 @@ def _given(problem: SeriesProblem, init: np.ndarray, k: int) -> Array:
 
 
 def _mean_square(dataset: Dataset, centres: Centres, weights: Extent) -> float:
-    squared = Squared(centres.geometry, centres.values, dataset.fresh_number(), centres)
+    squared = SquaredDistances(centres.geometry, centres.values, dataset.fresh_number(), centres)
     costs = cluster_costs(dataset, squared, weights)
     return float(costs.total / costs.weights.sum())

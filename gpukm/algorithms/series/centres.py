@@ -136,7 +136,7 @@ class Separations(Warped):
 
 
 @record
-class Squared(Centres):
+class SquaredDistances(Centres):
     """The labels of `rule`, with the squares of its distances for costs."""
 
     rule: Centres

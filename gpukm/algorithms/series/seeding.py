@@ -21,7 +21,7 @@ from gpukm.records import record
 
 
 @record
-class Seeds:
+class SeriesSeeds:
     """Centres under DTW. Under one `number` the list only grows, so blocks keep their costs."""
 
     geometry: Elastic
@@ -44,7 +44,7 @@ def seed_series(
     centres, number = _as_centres(problem, pick, problem.longest), dataset.fresh_number()
     on_seed()
     while method != "random" and len(centres) < k:
-        seeds = Seeds(problem.under_dtw, centres, number)
+        seeds = SeriesSeeds(problem.under_dtw, centres, number)
         count = 2 + int(np.log(k))
         pick = dataset.run(draw_far, problem.geometry, seeds, derive(key, len(centres)), count)
         if not len(pick):
@@ -61,14 +61,14 @@ def seed_series(
 def refilled(problem: SeriesProblem, centres: Array, weights: Array, key: int | None) -> Array:
     """The centres, with a series for each empty one: the farthest, or with `key` one by chance."""
     dataset, xp, centres = problem.dataset, problem.dataset.xp, centres.copy()
-    seeds = Seeds(problem.under_dtw, centres[weights > 0], dataset.fresh_number())
+    seeds = SeriesSeeds(problem.under_dtw, centres[weights > 0], dataset.fresh_number())
     for empty in np.flatnonzero(to_host(weights) == 0).tolist():
         draw = None if key is None else derive(key, empty)
         if not len(pick := dataset.run(draw_far, problem.geometry, seeds, draw, 1)):
             break
         series = _as_centres(problem, pick, centres.shape[1] // problem.geometry.channels)
         centres[empty] = series[0]
-        seeds = Seeds(seeds.geometry, xp.concatenate([seeds.values, series]), seeds.number)
+        seeds = SeriesSeeds(seeds.geometry, xp.concatenate([seeds.values, series]), seeds.number)
     return centres
 
 
@@ -76,7 +76,7 @@ def _as_centres(problem: SeriesProblem, pick: Pick, steps: int) -> Array:
     return problem.stored(Series.of(pick.values, problem.geometry).stretched(steps))
 
 
-def _closest(block: Block, seeds: Seeds) -> Array:
+def _closest(block: Block, seeds: SeriesSeeds) -> Array:
     """Each series' least cost under the seeds."""
     xp = block.backend.xp
     known = block.cache.get(
@@ -100,7 +100,9 @@ def _lowered(block: Block, span: slice, geometry: Elastic, trials: Array, costs:
 
 
 @step(Pick.merge)
-def draw_far(block: Block, geometry: Elastic, seeds: Seeds, key: int | None, count: int) -> Pick:
+def draw_far(
+    block: Block, geometry: Elastic, seeds: SeriesSeeds, key: int | None, count: int
+) -> Pick:
     """Series drawn in proportion to weight times cost, or with no `key` those that cost most."""
     xp, rows, costs = block.backend.xp, block.rows(geometry), _closest(block, seeds)
     if key is not None:
@@ -113,7 +115,7 @@ def draw_far(block: Block, geometry: Elastic, seeds: Seeds, key: int | None, cou
 
 @step(add)
 def costs_with_trials(
-    block: Block, seeds: Seeds, trials: Array, number_format: FixedPoint
+    block: Block, seeds: SeriesSeeds, trials: Array, number_format: FixedPoint
 ) -> Array:
     """For each trial, the fixed-point total of the costs if it were a seed too."""
     xp, costs, count = block.backend.xp, _closest(block, seeds), len(trials)
