@@ -1,6 +1,6 @@
 """A Dataset that has been checked and measured, ready to be clustered."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from gpukm.algorithms.assignment import Centres, cluster_totals
 from gpukm.algorithms.medians import weighted_medians
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.algorithms.scoring import cluster_costs
+from gpukm.algorithms.skipping import Skipping
 from gpukm.arrays import Array
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.data import Dataset
@@ -42,6 +43,7 @@ class Problem:
     number_format: FixedPoint
     weights: Extent
     dtype: Any
+    algorithm: str = field(default="auto", kw_only=True)
 
     @classmethod
     def from_input(cls, dataset: Dataset, geometry: Geometry) -> "Problem":
@@ -74,7 +76,7 @@ class Problem:
         if not geometry.averages_gradients:
             return replace(self, geometry=geometry)
         extent = self.dataset.run(survey.extent_of_rows, geometry)
-        return self._measured(self.dataset, geometry, extent, self.weights, self.dtype)
+        return self._like(self.dataset, geometry, extent, self.weights)
 
     def of_points(self, points: Array, weights: Array) -> "Problem":
         """The same kind of problem for a few weighted points that the algorithm holds."""
@@ -88,7 +90,13 @@ class Problem:
         dataset = self.dataset.local(values, weights)
         extent = dataset.run(survey.extent_of_rows, geometry)
         masses = dataset.run(survey.extent_of_weights, geometry)
-        return self._measured(dataset, geometry, extent, masses, self.dtype)
+        return self._like(dataset, geometry, extent, masses)
+
+    def _like(
+        self, dataset: Dataset, geometry: Geometry, values: Extent, weights: Extent
+    ) -> "Problem":
+        problem = self._measured(dataset, geometry, values, weights, self.dtype)
+        return replace(problem, algorithm=self.algorithm)
 
     def sample(self, count: int, key: int) -> "Problem":
         """Up to `count` rows, weighted to stand for all of them."""
@@ -106,7 +114,10 @@ class Problem:
 
     def named(self, centres: Array) -> Centres:
         """Stored centres, under a name by which blocks can recognise them."""
-        return Centres(self.geometry, centres, self.dataset.fresh_number())
+        common = self.geometry, centres, self.dataset.fresh_number()
+        if self.algorithm == "lloyd":
+            return Centres(*common)
+        return Skipping(*common, self.algorithm == "accelerated")
 
     def stored(self, points: Array) -> Array:
         """Points in the form in which a model keeps its centres."""
@@ -160,7 +171,7 @@ class Problem:
     def _under_mean_rule(self) -> "Problem":
         geometry = self.geometry.plain_mean()
         extent = self.dataset.run(survey.extent_of_rows, geometry)
-        return self._measured(self.dataset, geometry, extent, self.weights, self.dtype)
+        return self._like(self.dataset, geometry, extent, self.weights)
 
     @cached_property
     def weighted_rows(self) -> int:

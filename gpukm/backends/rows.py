@@ -12,7 +12,7 @@ from gpukm.divergences.linear_form import Frame
 T = TypeVar("T")
 
 _FRAME_SAMPLE = 32
-_BULKY = {"int8", "int16", "halves", "features", "jobs"}
+_BULKY = {"int8", "rounded", "halves", "features", "jobs", "slack"}
 
 
 class Cache:
@@ -62,7 +62,7 @@ def _bytes_in(value: Any) -> int:
         return value.light_bytes
     if hasattr(value, "nbytes"):
         return int(value.nbytes)
-    parts = value if isinstance(value, tuple) else vars(value).values()
+    parts = value if isinstance(value, tuple | set) else vars(value).values()
     return sum(getattr(part, "nbytes", 0) for part in parts)
 
 

@@ -112,7 +112,10 @@ class KMeansModel:
 
     @classmethod
     def _problem(cls, dataset: Dataset, settings: SimpleNamespace) -> Problem:
-        return Problem.from_input(dataset, cls.geometry_for(settings))
+        problem = Problem.from_input(dataset, cls.geometry_for(settings))
+        algorithm = getattr(settings, "algorithm", "auto")
+        problem.algorithm = "accelerated" if algorithm == "elkan" else algorithm
+        return problem
 
     @classmethod
     def _cluster(cls, problem: Problem, settings: SimpleNamespace, seed: int) -> Fitted:

@@ -174,7 +174,10 @@ class Placed:
 @group
 class KMeansParameters(Placed, Refilled, Iterated, Refined, Measured, Counted):
     algorithm: str = parameter(
-        "auto", one_of("auto", "lloyd"), "lloyd, which is also what auto chooses."
+        "auto",
+        one_of("auto", "lloyd", "accelerated", "elkan"),
+        "accelerated (or elkan) skips rows whose label cannot have changed, and auto does so where "
+        "it saves time. The result is that of lloyd.",
     )
 
 

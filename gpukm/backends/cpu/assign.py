@@ -5,9 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.backends.cpu import int16
-from gpukm.backends.cpu.bounds import Bounds, row_lengths
-from gpukm.backends.cpu.scores import TILE, PackedCentres, prefetch_offset, tile_scores
+from gpukm.backends.cpu.bounds import Bounds, Margins, compiled_slack, row_lengths
+from gpukm.backends.cpu.scores import (
+    TILE,
+    PackedCentres,
+    partial_sums,
+    prefetch_offset,
+    tile_scores,
+)
 from gpukm.backends.cpu.source import (
+    Panel,
     Source,
     aligned,
     choose_rows,
@@ -15,10 +22,13 @@ from gpukm.backends.cpu.source import (
     helper,
     inlined,
     kernel,
+    line_length,
     new_panel,
+    prefetch_at,
 )
 from gpukm.backends.cpu.vectors import (
     PANEL_BYTES,
+    absolute,
     convert,
     failing_lanes,
     fma,
@@ -40,11 +50,13 @@ def assign_rows(
     rows: np.ndarray,
     labels: np.ndarray,
     undecided: np.ndarray,
+    margins: Margins,
+    abandons: bool,
 ) -> int:
     """Label the given `rows`, or all if there are none, and list those that stay undecided.
 
     `noise` allows for the float64 rounding of the direct formula, which has the last word. With no
-    noise the scores are taken to be exact.
+    noise the scores are taken to be exact. `abandons` is for L1, where `labels` has earlier ones.
     """
     lanes = PANEL_BYTES // centres.slopes.itemsize
     panel, judge = new_panel(source, lanes, centres.slopes.dtype), _judge(centres.bounds, lanes)
@@ -53,13 +65,21 @@ def assign_rows(
         live = min(lanes, count - start)
         choose_rows(panel, start, live, rows)
         lengths = row_lengths(fill_panel(panel, source, frame), panel.columns)
-        top = _nobody(lengths)
-        for first in range(0, len(centres.bounds.bases), TILE):
-            ahead = prefetch_offset(panel, source, first // TILE)
-            top = _offer_tile(
-                top, tile_scores(panel, lengths, centres, first, source, ahead), first
-            )
+        if len(rows):
+            _prefetch_listed(source, rows[start + lanes : start + 2 * lanes])
+        if abandons:
+            top = _best_abandoning(panel, lengths, centres, source.width, labels[panel.rows[0]])
+        else:
+            top = _nobody(lengths)
+            for first in range(0, len(centres.bounds.bases), TILE):
+                ahead = prefetch_offset(panel, source, first // TILE)
+                scores = tile_scores(panel, lengths, centres, first, source, ahead)
+                top = _offer_tile(top, scores, first)
         doubtful = _doubtful_lanes(judge, top, lengths, noise, live)
+        if len(margins.slack):
+            _find_slack(judge, top, margins)
+            for lane in range(live):
+                margins.slack[np.uintp(panel.rows[lane])] = judge.gaps[lane]
         if len(rows):
             for lane in range(live):
                 labels[panel.rows[lane]] = judge.winners[lane]
@@ -78,6 +98,7 @@ def assign_int16_rows(
     noise: float,
     labels: np.ndarray,
     undecided: np.ndarray,
+    margins: Margins,
 ) -> int:
     """Label every row of a 16-bit copy, and list those that stay undecided."""
     judge, left = _judge(centres.bounds, int16.LANES), 0
@@ -97,10 +118,39 @@ def assign_int16_rows(
             top = _offer_pair(top, s0, s1, first)
         doubtful = _doubtful_lanes(judge, top, lengths, noise, live)
         _write_labels(labels, start, live, judge)
+        if len(margins.slack):
+            _find_slack(judge, top, margins)
+            for lane in range(live):
+                margins.slack[np.uintp(start + lane)] = judge.gaps[lane]
         while doubtful:
             undecided[left] = start + lowest_lane(doubtful)
             left, doubtful = left + 1, doubtful & (doubtful - 1)
     return left
+
+
+@inlined
+def _prefetch_listed(source: Source, rows: np.ndarray) -> None:
+    for row in rows:
+        for column in range(0, min(source.width, 64), line_length(source)):
+            prefetch_at(source, row * source.row_step + column)
+
+
+@inlined
+def _best_abandoning(
+    panel: Panel, lengths: Any, centres: PackedCentres, width: int, earlier: int
+) -> Any:
+    """Under L1, from the tile of the rows' earlier centre on. Their best scores are then low.
+
+    A tile is given up once every sum has passed the runner-up, or twice the best. That leaves a
+    winner slack.
+    """
+    top, padded = _nobody(lengths), len(centres.bounds.bases)
+    for step in range(0, padded, TILE):
+        first, (best, second, _) = (earlier - earlier % TILE + step) % padded, top
+        twice = best + absolute(best)
+        bar = where(twice < second, twice, second)
+        top = _offer_tile(top, partial_sums(panel, lengths, centres, first, width, bar), first)
+    return top
 
 
 @inlined
@@ -139,6 +189,7 @@ class _Judge(NamedTuple):
     winners: np.ndarray
     gaps: np.ndarray
     lengths: np.ndarray
+    bests: np.ndarray
 
 
 @helper
@@ -148,7 +199,8 @@ def _judge(bounds: Bounds, lanes: int) -> _Judge:
         widest_spread = max(widest_spread, bounds.spreads[j])
         widest_slack = max(widest_slack, bounds.slacks[j])
     gaps, lengths = aligned(lanes, bounds.bases.dtype), aligned(lanes, bounds.bases.dtype)
-    return _Judge(bounds, widest_spread, widest_slack, aligned(lanes, np.int32), gaps, lengths)
+    winners, bests = aligned(lanes, np.int32), aligned(lanes, bounds.bases.dtype)
+    return _Judge(bounds, widest_spread, widest_slack, winners, gaps, lengths, bests)
 
 
 @inlined
@@ -169,6 +221,17 @@ def _doubtful_lanes(judge: _Judge, top: Any, lengths: Any, noise: float, live: i
         if lane < live and not judge.gaps[lane] > error + error:
             doubtful |= 1 << lane
     return doubtful
+
+
+@inlined
+def _find_slack(judge: _Judge, top: Any, margins: Margins) -> None:
+    """Turn `judge.gaps` into slack, under the widest bound of any centre."""
+    store(judge.bests, 0, top[0])
+    for lane in range(len(judge.gaps)):
+        length = np.float64(judge.lengths[lane])
+        error = 2 * (length * judge.widest_spread + judge.widest_slack)
+        gap, upper = judge.gaps[lane] - error, judge.bests[lane] + error
+        judge.gaps[lane] = compiled_slack(margins.gauge, gap, upper, length)
 
 
 @inlined

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpukm.backends.cpu import jobs
-from gpukm.backends.cpu.cascade import Cascade, fine_scoring, scoring
+from gpukm.backends.cpu.cascade import Cascade, fine_scoring, first_stage, row_times, scoring
+from gpukm.backends.cpu.int8 import Int8Rows, copy_bytes
 from gpukm.backends.cpu.jobs import READ, Job, Stage, in_place, part, source_of
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
-from gpukm.backends.cpu.pairs import Int8Rows, Planes, compare_coarsely, compare_finely, pitch_for
+from gpukm.backends.cpu.pairs import Planes, compare_coarsely, compare_finely
 from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.softmax import LANES, soft_sums
@@ -20,6 +21,7 @@ from gpukm.backends.cpu.sparse import direct, entropy, sums
 from gpukm.backends.cpu.sparse.medians import fill_medians
 from gpukm.backends.cpu.sparse.scores import Scorer
 from gpukm.backends.cpu.sparse.staging import Crew, mean_entries
+from gpukm.backends.cpu.spending import spend_slack
 from gpukm.backends.cpu.sums import (
     blank_totals,
     cluster_averages,
@@ -40,6 +42,7 @@ from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, to_keys
 from gpukm.backends.reference.costs import PAIRWISE_PRECISION
 from gpukm.backends.reference.draws import Screening
 from gpukm.backends.rows import Rows
+from gpukm.backends.slack import Reassignment
 from gpukm.divergences.geometry import Geometry
 
 T = TypeVar("T")
@@ -49,6 +52,7 @@ _SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
 _SOFT_RUN = 4096
 _FEWEST_INT8_BYTES = 2**21
+_FEWEST_TO_SKIP, _SLACK_CYCLES = 2**23, 3
 _FEW_ENTRIES = 2**19
 """One thread moves these in place sooner than several can stage them."""
 
@@ -132,13 +136,40 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
     def _assign(self, rows: Rows, centres: np.ndarray, halt: Any) -> np.ndarray:
         if rows.by_entries:
             return self._assign_entries(rows, centres, halt)
-        plan = self._plan(rows, (len(centres) + READ) * (rows.width + 8), rows.geometry.features_by)
-        cascade = Cascade(rows, centres, plan, self._room_for_copy)
+        return self._cascade(rows, centres, None)
+
+    def _cascade(self, rows: Rows, centres: np.ndarray, again: Reassignment | None) -> np.ndarray:
+        work = (len(centres) + READ) * (rows.width + 8)
+        plan = self._plan(rows, work, rows.geometry.features_by)
+        cascade = Cascade(rows, centres, plan, self._room_for_copy, again)
+        if again and again.due is not None and cascade.bits == 32 and plan[0].source:
+            plan = self._plan(rows, 1 + work * len(again.due) // len(rows), None)
         ties = self._map(cascade.run, plan)
         if any(map(len, ties)):
             index = np.concatenate(ties)
             cascade.labels[index] = self.settle(rows, centres, index)
         return cascade.labels
+
+    def worth_skipping(self, rows: Rows, k: int) -> float:
+        if rows.by_entries or rows.values.size * (k + READ) < _FEWEST_TO_SKIP:
+            return 0.0
+        bits, times = first_stage(rows, k), row_times(k, rows.width)
+        alone = 1.3 * times[8] if bits == 8 else times[32] + 12 + rows.width / 2
+        return max(0.0, (times[bits] - _SLACK_CYCLES) / alone)
+
+    def spend(self, slack: np.ndarray, labels: np.ndarray, losses: np.ndarray) -> np.ndarray:
+        def due(span: slice) -> np.ndarray:
+            return spend_slack(slack[span], labels[span], losses, span.start)
+
+        found = self._map(due, jobs.spans(len(slack), 2 * READ, self.threads))
+        found = sorted((part for part in found if len(part)), key=lambda part: part[0])
+        return found[0] if len(found) == 1 else np.concatenate([NO_ROWS, *found])
+
+    def _reassign(self, rows: Rows, centres: np.ndarray, work: Reassignment) -> None:
+        if rows.by_entries:
+            super()._reassign(rows, centres, work)
+        else:
+            self._cascade(rows, centres, work)
 
     def _estimator(self, rows: Rows, centres: np.ndarray) -> Callable[[slice], np.ndarray]:
         if rows.by_entries:
@@ -164,14 +195,16 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
         frame, plan = rows.frame(centres), self._plan(rows, READ * (rows.width + 16) // 2, None)
         planes, second = Planes.of(frame, centres), np.zeros(len(rows), bool)
         copy: dict[int, Int8Rows | None] = rows.cache.get("int8", (frame, plan[0].span.stop), dict)
-        size = len(rows) * (pitch_for(rows.width) + 8)
+        size = copy_bytes(len(rows), rows.width)
         pays = _FEWEST_INT8_BYTES <= 2 * size <= min(rows.values.nbytes, self._room_for_copy)
 
         def compare(job: Job) -> np.ndarray:
             span, source = job.span, job.read(rows, None)
             # A first comparison may be the only one.
             if pays and job.source is not None and span.start in copy:
-                coarse = copy[span.start] or Int8Rows.of(source, span.stop - span.start, planes)
+                coarse = copy[span.start] or Int8Rows.of(
+                    source, span.stop - span.start, planes.axes
+                )
                 copy[span.start], listed = (
                     coarse,
                     compare_coarsely(coarse, planes, pairs[span], second[span]),

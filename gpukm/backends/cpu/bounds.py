@@ -11,6 +11,7 @@ import numpy as np
 
 from gpukm.backends.cpu.source import inlined
 from gpukm.backends.cpu.vectors import square_root, where
+from gpukm.backends.slack import Gauge, slack_of
 
 SHORTEST = 2.0**-40
 """Added to every length, so that the error bound dwarfs whatever underflow loses."""
@@ -22,6 +23,22 @@ class Bounds(NamedTuple):
     bases: np.ndarray
     spreads: np.ndarray
     slacks: np.ndarray
+
+
+class Margins(NamedTuple):
+    """Where kernels note each row's slack, unless that is empty."""
+
+    slack: np.ndarray
+    gauge: Gauge
+
+
+NO_MARGINS = Margins(np.empty(0, np.float32), Gauge(0, 0.0, 0.0))
+compiled_slack = inlined(slack_of)
+
+
+@inlined
+def note_slack(margins: Margins, row: int, gap: float, upper: float, length: float) -> None:
+    margins.slack[np.uintp(row)] = compiled_slack(margins.gauge, gap, upper, np.float64(length))
 
 
 @inlined

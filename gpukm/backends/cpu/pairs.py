@@ -8,42 +8,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backends.cpu.source import Source, inlined, kernel, prefetch_at, read_block, row_scale
+from gpukm.backends.cpu.int8 import LARGEST_CODE, Axes, Int8Rows, framed, pitch_for
+from gpukm.backends.cpu.source import Source, inlined, kernel, prefetch_at, row_scale
 from gpukm.backends.cpu.vectors import (
     BLOCK,
     LINE_BYTES,
-    absolute,
     convert,
     fma,
-    lane_max,
     lane_sum,
     load_block,
     load_like,
     load_line,
-    nearest_integer,
     spread,
-    store,
-    where,
 )
-from gpukm.divergences.linear_form import Frame, float32_rounding, float64_noise
+from gpukm.divergences.linear_form import Frame, float64_noise
 
 _ROWS_AHEAD = 6
 _LINE = LINE_BYTES // 4
-_LARGEST_CODE = 127
 _RANGE = 1e30
 """Float32 is trusted with sizes up to this, and down to its reciprocal."""
-
-
-def pitch_for(width: int) -> int:
-    return -(-width // 16) * 16
 
 
 class Planes(NamedTuple):
     """For each centre j, the linear form of j + 1 less that of j. Rows are padded."""
 
-    shift: np.ndarray
-    stretch: np.ndarray
-    zero_reads_as: float
+    axes: Axes
     normals: np.ndarray
     singles: np.ndarray
     """The normals in float32."""
@@ -56,42 +45,15 @@ class Planes(NamedTuple):
     @classmethod
     def of(cls, frame: Frame, centres: np.ndarray) -> "Planes":
         (slopes, intercepts, slack), d = frame.form(centres), centres.shape[1]
-        table, noise = np.zeros((len(centres) + 1, pitch_for(d))), float64_noise(d)
-        table[0, :d], table[1, :d], table[2:, :d] = (
-            frame.shift,
-            frame.row_scale,
-            slopes[1:] - slopes[:-1],
-        )
-        axes, normals = (table[0], table[1], frame.geometry.zero_reads_as), table[2:]
+        normals, noise = np.zeros((len(centres) - 1, pitch_for(d))), float64_noise(d)
+        normals[:, :d] = slopes[1:] - slopes[:-1]
         lengths = np.sqrt(np.einsum("ij,ij->i", normals, normals)) + 1 / _RANGE
         lengths[lengths > _RANGE] = np.inf
         sizes = noise * np.sqrt(np.einsum("ij,ij->i", slopes, slopes))
         slack = noise * abs(intercepts) + slack
         errors = sizes[1:] + sizes[:-1], slack[1:] + slack[:-1], 2 * noise
         offsets = intercepts[1:] - intercepts[:-1]
-        return cls(*axes, normals, normals.astype(np.float32), lengths, offsets, *errors)
-
-
-class Int8Rows(NamedTuple):
-    """Row i, in the frame, is `steps[i]` times its codes, to within a length of `errors[i]`."""
-
-    codes: np.ndarray
-    steps: np.ndarray
-    errors: np.ndarray
-
-    @classmethod
-    def of(cls, source: Source, count: int, planes: Planes) -> "Int8Rows":
-        codes = np.empty((count, len(planes.shift)), np.int8)
-        rows = cls(codes, np.empty(count, np.float32), np.empty(count, np.float32))
-        _quantise(source, planes, float32_rounding(source.width), rows)
-        return rows
-
-
-@inlined
-def _framed(source: Source, planes: Planes, row: int, column: int, scale: float) -> Any:
-    x = read_block(source, row, column, scale)
-    x = where(x == 0.0, planes.zero_reads_as, x) - load_block(planes.shift, column)
-    return x * load_block(planes.stretch, column)
+        return cls(Axes.of(frame), normals, normals.astype(np.float32), lengths, offsets, *errors)
 
 
 @inlined
@@ -101,40 +63,12 @@ def _allowance(planes: Planes, j: int, length: float) -> Any:
 
 
 @kernel
-def _quantise(source: Source, planes: Planes, rounding: float, out: Int8Rows) -> None:
-    count, pitch = out.codes.shape
-    framed = np.empty(pitch)
-    for row in range(count):
-        scale, largest = row_scale(source, row), spread(0.0, load_block(framed, 0))
-        lost = largest
-        for column in range(0, pitch, BLOCK):
-            x = _framed(source, planes, row, column, scale)
-            store(framed, column, x)
-            largest = where(absolute(x) > largest, absolute(x), largest)
-        top = lane_max(largest)
-        if not 1 / _RANGE < top < _RANGE:
-            out.codes[row], out.steps[row], out.errors[row] = 0, 0.0, np.inf
-            continue
-        out.steps[row] = top / _LARGEST_CODE
-        step = np.float64(out.steps[row])
-        for column in range(0, pitch, BLOCK):
-            x = load_block(framed, column)
-            code = nearest_integer(x * (1 / step))
-            store(out.codes, row * pitch + column, convert(code, out.codes))
-            rest = fma(code, -step, x)
-            lost = fma(rest, rest, lost)
-        out.errors[row] = (np.sqrt(lane_sum(lost)) + rounding * top * np.sqrt(pitch)) * (
-            1 + 2.0**-20
-        )
-
-
-@kernel
 def compare_coarsely(
     rows: Int8Rows, planes: Planes, pairs: np.ndarray, second: np.ndarray
 ) -> np.ndarray:
     """Fill `second`, and return the rows that are too close to their planes to tell."""
-    pitch, close, found = len(planes.shift), np.empty(len(pairs), np.intp), 0
-    longest = (_LARGEST_CODE + 1) * np.sqrt(pitch)
+    pitch, close, found = len(planes.axes.shift), np.empty(len(pairs), np.intp), 0
+    longest = (LARGEST_CODE + 1) * np.sqrt(pitch)
     for row in range(len(pairs)):
         j = pairs[row]
         if j < 0:
@@ -156,14 +90,14 @@ def compare_finely(
     source: Source, planes: Planes, pairs: np.ndarray, listed: np.ndarray, second: np.ndarray
 ) -> np.ndarray:
     """The same in float64, for the `listed` rows."""
-    pitch, close, found = len(planes.shift), np.empty(len(listed), np.intp), 0
+    pitch, close, found = len(planes.axes.shift), np.empty(len(listed), np.intp), 0
     for place, row in enumerate(listed):
         j, upcoming = pairs[row], listed[min(place + _ROWS_AHEAD, len(listed) - 1)]
-        scale, products = row_scale(source, row), spread(0.0, load_block(planes.shift, 0))
+        scale, products = row_scale(source, row), spread(0.0, load_block(planes.axes.shift, 0))
         squares = products
         for column in range(0, source.width, BLOCK):
             prefetch_at(source, upcoming * source.row_step + column)
-            x = _framed(source, planes, row, column, scale)
+            x = framed(source, planes.axes, row, column, scale)
             products = fma(x, load_block(planes.normals, j * pitch + column), products)
             squares = fma(x, x, squares)
         lead = lane_sum(products) - planes.offsets[j]

@@ -12,10 +12,11 @@ import numpy as np
 
 from gpukm.backends.cpu.bounds import SHORTEST, Bounds, pad_bounds, set_bounds
 from gpukm.backends.cpu.source import Panel, Source, inlined, line_length, prefetch_at, summing
-from gpukm.backends.cpu.vectors import absolute, fma, load_like, load_one
+from gpukm.backends.cpu.vectors import absolute, failing_lanes, fma, load_like, load_one, where
 from gpukm.divergences.linear_form import LinearForm
 
 TILE = 6
+_COLUMNS_A_LOOK = 16
 
 
 class PackedCentres(NamedTuple):
@@ -75,25 +76,67 @@ def tile_scores(
 
     Meanwhile it prefetches one cache line a column, from the offset `ahead` in `source`.
     """
-    (bases, spreads, _), slopes = centres.bounds, centres.slopes
-    s0 = fma(lengths, -load_one(spreads, first), load_one(bases, first))
-    s1 = fma(lengths, -load_one(spreads, first + 1), load_one(bases, first + 1))
-    s2 = fma(lengths, -load_one(spreads, first + 2), load_one(bases, first + 2))
-    s3 = fma(lengths, -load_one(spreads, first + 3), load_one(bases, first + 3))
-    s4 = fma(lengths, -load_one(spreads, first + 4), load_one(bases, first + 4))
-    s5 = fma(lengths, -load_one(spreads, first + 5), load_one(bases, first + 5))
-    lanes, line = len(panel.rows), line_length(source)
+    scores, line = _starts(lengths, centres, first), line_length(source)
     for column in range(source.width):
         prefetch_at(source, ahead + column * line)
-        x = load_like(panel.columns, column * lanes, lengths)
-        at = first * source.width + column * TILE
-        s0 = _add_term(s0, x, load_one(slopes, at), centres.manhattan)
-        s1 = _add_term(s1, x, load_one(slopes, at + 1), centres.manhattan)
-        s2 = _add_term(s2, x, load_one(slopes, at + 2), centres.manhattan)
-        s3 = _add_term(s3, x, load_one(slopes, at + 3), centres.manhattan)
-        s4 = _add_term(s4, x, load_one(slopes, at + 4), centres.manhattan)
-        s5 = _add_term(s5, x, load_one(slopes, at + 5), centres.manhattan)
-    return s0, s1, s2, s3, s4, s5
+        scores = _add_column(
+            scores, panel, centres, first * source.width, column, centres.manhattan
+        )
+    return scores
+
+
+@inlined
+def partial_sums(
+    panel: Panel, lengths: Any, centres: PackedCentres, first: int, width: int, bar: Any
+) -> Any:
+    """`tile_scores` under L1, which stops early if they are all above `bar`."""
+    scores = _starts(lengths, centres, first)
+    for start in range(0, width, _COLUMNS_A_LOOK):
+        for column in range(start, min(start + _COLUMNS_A_LOOK, width)):
+            scores = _add_column(scores, panel, centres, first * width, column, True)
+        if not failing_lanes(least_of(scores) > bar):
+            break
+    return scores
+
+
+@inlined
+def least_of(scores: Any) -> Any:
+    s0, s1, s2, s3, s4, s5 = scores
+    return lesser(lesser(lesser(s0, s1), lesser(s2, s3)), lesser(s4, s5))
+
+
+@inlined
+def lesser(a: Any, b: Any) -> Any:
+    return where(a < b, a, b)
+
+
+@inlined
+def _starts(lengths: Any, centres: PackedCentres, first: int) -> Any:
+    bases, spreads, _ = centres.bounds
+    return (
+        fma(lengths, -load_one(spreads, first), load_one(bases, first)),
+        fma(lengths, -load_one(spreads, first + 1), load_one(bases, first + 1)),
+        fma(lengths, -load_one(spreads, first + 2), load_one(bases, first + 2)),
+        fma(lengths, -load_one(spreads, first + 3), load_one(bases, first + 3)),
+        fma(lengths, -load_one(spreads, first + 4), load_one(bases, first + 4)),
+        fma(lengths, -load_one(spreads, first + 5), load_one(bases, first + 5)),
+    )
+
+
+@inlined
+def _add_column(
+    scores: Any, panel: Panel, centres: PackedCentres, tile: int, column: int, manhattan: bool
+) -> Any:
+    (s0, s1, s2, s3, s4, s5), slopes, at = scores, centres.slopes, tile + column * TILE
+    x = load_like(panel.columns, column * len(panel.rows), s0)
+    return (
+        _add_term(s0, x, load_one(slopes, at), manhattan),
+        _add_term(s1, x, load_one(slopes, at + 1), manhattan),
+        _add_term(s2, x, load_one(slopes, at + 2), manhattan),
+        _add_term(s3, x, load_one(slopes, at + 3), manhattan),
+        _add_term(s4, x, load_one(slopes, at + 4), manhattan),
+        _add_term(s5, x, load_one(slopes, at + 5), manhattan),
+    )
 
 
 @inlined

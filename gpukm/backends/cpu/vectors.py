@@ -8,9 +8,10 @@ elements from its first one; they check no bounds.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
@@ -25,6 +26,7 @@ PANEL_BYTES = 256 if "+avx512f" in _FEATURES else 64 if {"+avx", "+neon"} & {*_F
 _PAIR_PRODUCT = (64, "avx512.pmaddw.d.512") if "+avx512bw" in _FEATURES else (32, "avx2.pmadd.wd")
 HAS_PAIR_PRODUCTS = "+avx2" in _FEATURES
 
+HAS_QUAD_PRODUCTS = bool({"+avx512vnni", "+avxvnni"} & {*_FEATURES})
 LINE_BYTES = min(64, PANEL_BYTES)
 """The size of a line vector: a cache line, where a panel is as long."""
 
@@ -135,24 +137,47 @@ def add_pair_products(_: Any, total: Any, a: Any, b: Any) -> Any:
 
     With VNNI this is one instruction. It needs HAS_PAIR_PRODUCTS.
     """
-    lanes = _PAIR_PRODUCT[0] // 4
-    halves, words = ir.VectorType(ir.IntType(16), 2 * lanes), ir.VectorType(ir.IntType(32), lanes)
+    halves = ir.VectorType(ir.IntType(16), _PAIR_PRODUCT[0] // 2)
 
-    def emit(builder: Any, *operands: Any) -> Any:
-        signature, name = ir.FunctionType(words, [halves, halves]), f"llvm.x86.{_PAIR_PRODUCT[1]}"
-        multiply = cgutils.get_or_insert_function(builder.module, signature, name)
-        sums = []
-        for first in range(0, total.lanes, lanes):  # LLVM does not cut up a target's intrinsics.
-            register = _indices(range(first, first + lanes))
-            before, *factors = (builder.shuffle_vector(v, v, register) for v in operands)
-            products = builder.call(multiply, [builder.bitcast(v, halves) for v in factors])
-            sums.append(builder.add(before, products))
-        while len(sums) > 1:
-            both = _indices(range(2 * sums[0].type.count))
-            sums = [builder.shuffle_vector(*sums[i : i + 2], both) for i in range(0, len(sums), 2)]
-        return sums[0]
+    def emit(builder: Any, before: Any, *factors: Any) -> Any:
+        factors = tuple(builder.bitcast(factor, halves) for factor in factors)
+        return builder.add(before, _x86(builder, _PAIR_PRODUCT[1], before.type, *factors))
 
-    return _lanewise(emit, total, a, b)
+    return _lanewise(partial(_by_registers, emit), total, a, b)
+
+
+@intrinsic
+def add_quad_products(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + Σ aᵢbᵢ, where an int32 lane holds four bytes: unsigned in a, and signed in b.
+
+    It needs HAS_QUAD_PRODUCTS.
+    """
+    size = _PAIR_PRODUCT[0]
+
+    def emit(builder: Any, before: Any, *factors: Any) -> Any:
+        if binding.llvm_version_info >= (22,):
+            factors = tuple(builder.bitcast(f, ir.VectorType(ir.IntType(8), size)) for f in factors)
+        return _x86(builder, f"avx512.vpdpbusd.{8 * size}", before.type, before, *factors)
+
+    return _lanewise(partial(_by_registers, emit), total, a, b)
+
+
+def _x86(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
+    return builder.call(function, operands)
+
+
+def _by_registers(emit: Callable[..., Any], builder: Any, *operands: Any) -> Any:
+    """`emit` on each register of int32 lanes. LLVM does not cut up a target's intrinsics."""
+    lanes, parts = _PAIR_PRODUCT[0] // 4, []
+    for first in range(0, operands[0].type.count, lanes):
+        register = _indices(range(first, first + lanes))
+        parts.append(emit(builder, *(builder.shuffle_vector(v, v, register) for v in operands)))
+    while len(parts) > 1:
+        both = _indices(range(2 * parts[0].type.count))
+        parts = [builder.shuffle_vector(*parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+    return parts[0]
 
 
 @intrinsic
@@ -223,6 +248,21 @@ def lane_max(_: Any, floats: Any) -> Any:
     return _fold(
         floats, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b)
     )
+
+
+@intrinsic
+def lane_min(_: Any, floats: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        value = values[0]
+        while half := value.type.count // 2:
+            low, high = (
+                builder.shuffle_vector(value, value, _indices(range(first, first + half)))
+                for first in (0, half)
+            )
+            value = builder.select(builder.fcmp_ordered("<", low, high), low, high)
+        return builder.extract_element(value, ir.IntType(32)(0))
+
+    return floats.dtype(floats), generate
 
 
 @intrinsic

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -92,7 +93,9 @@ class Costs(Workbench):
         `halt` is a flag on the device. If it is set when the work is reached, a back end that
         queues work may leave the labels undefined.
         """
-        labels = self._assign(rows, centres, halt)
+        return self._with_loud_rows(rows, centres, self._assign(rows, centres, halt))
+
+    def _with_loud_rows(self, rows: Rows, centres: Array, labels: Array) -> Array:
         if rows.geometry.can_outgrow_scores:
             loud = self._loud_rows(rows, rows.frame(centres))
             for span in self.spans(len(loud), len(centres)):
@@ -183,7 +186,7 @@ class Costs(Workbench):
         labels = xp.tile(xp.arange(k, dtype="int32"), len(index))
         return self.paired(rows, centres, labels, xp.repeat(index, k)).reshape(-1, k).T
 
-    def _bounded_costs(self, rows: Rows, centres: Array) -> Callable[[slice], tuple[Array, Array]]:
+    def _bounded_costs(self, rows: Rows, centres: Array) -> Callable[[Any], tuple[Array, Array]]:
         """A function from rows to their costs and those costs' errors, a row for each centre."""
         if rows.geometry.manhattan:
             return lambda span: (self.all_pairs(rows, centres, span), 0.0)

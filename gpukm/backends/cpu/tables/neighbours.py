@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.backends.cpu.bounds import Bounds, row_lengths
-from gpukm.backends.cpu.scores import TILE, PackedCentres, prefetch_offset, tile_scores
+from gpukm.backends.cpu.scores import TILE, PackedCentres, least_of, prefetch_offset, tile_scores
 from gpukm.backends.cpu.source import (
     NO_ROWS,
     Source,
@@ -26,7 +26,6 @@ from gpukm.backends.cpu.vectors import (
     load_panel,
     lowest_lane,
     store,
-    where,
 )
 
 
@@ -86,15 +85,13 @@ def shortlist_rows(
 
 @inlined
 def _offer(lists: _Lists, scores: Any, first: int) -> None:
-    s0, s1, s2, s3, s4, s5 = scores
-    least = _lesser(_lesser(_lesser(s0, s1), _lesser(s2, s3)), _lesser(s4, s5))
-    lanes = len(lists.bars)
+    least, lanes = least_of(scores), len(lists.bars)
     passing = ~failing_lanes(least < load_panel(lists.bars, 0))
     if lanes < 64:
         passing &= (1 << lanes) - 1
     if not passing:
         return
-    for i, score in enumerate((s0, s1, s2, s3, s4, s5)):
+    for i, score in enumerate(scores):
         store(lists.tile, i * lanes, score)
     while passing:
         lane, passing = lowest_lane(passing), passing & (passing - 1)
@@ -104,11 +101,6 @@ def _offer(lists: _Lists, scores: Any, first: int) -> None:
         while beaten:
             i, beaten = lowest_lane(beaten), beaten & (beaten - 1)
             _insert(lists, np.uintp(lane), lists.tile[np.uintp(i * lanes + lane)], first + i)
-
-
-@inlined
-def _lesser(a: Any, b: Any) -> Any:
-    return where(a < b, a, b)
 
 
 @inlined
