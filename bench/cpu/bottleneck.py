@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
+from multiprocessing.util import Finalize
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,17 @@ def _lack(labels: np.ndarray, X: sparse.csr_matrix) -> float:
     return 1 / (entr(joint.sum(axis=0)).sum() + entr(joint.sum(axis=1)).sum() - entr(joint).sum())
 
 
+def _dismiss_workers() -> None:
+    from joblib.externals.loky import get_reusable_executor
+
+    get_reusable_executor(reuse=True).shutdown()
+
+
 def _fit(path: str, params: dict[str, Any], task: Task, _: str) -> Call:
     module, name = path.split(".")
     kind = getattr(import_module(module), name)
+    if module == "sib":  # A child process waits for joblib's idle workers before it exits.
+        Finalize(None, _dismiss_workers, exitpriority=100)
 
     def call(seed: int) -> Outcome:
         model = kind(len(task.centers), random_state=seed, **params).fit(task.X)
