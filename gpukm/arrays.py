@@ -26,6 +26,11 @@ def to_host(array: Array) -> np.ndarray:
     return array.get() if on_device(array) else np.asarray(array)
 
 
+def squared_lengths(vectors: Array) -> Array:
+    """Along the last axis, in any order, and with no temporary."""
+    return namespace(vectors).einsum("...j,...j->...", vectors, vectors)
+
+
 def ordered_sum(terms: Array) -> Array:
     """Sum the last axis from left to right.
 

@@ -26,6 +26,8 @@ def record(kind: type[T]) -> type[T]:
 
     A field annotated as `np.ndarray` stays on the host, wherever the record is decoded.
     """
+    if (known := _KINDS.get(kind.__name__, kind)).__module__ != kind.__module__:
+        raise TypeError(f"{known.__module__} has a record named {kind.__name__} already.")
     _KINDS[kind.__name__] = dataclass(eq=False)(kind)
     return kind
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.algorithms.problem import Update
-from gpukm.arrays import Array, namespace, to_host
+from gpukm.arrays import Array, namespace, squared_lengths, to_host
 from gpukm.backends import Backend
 from gpukm.divergences.geometry import Geometry
 
@@ -113,8 +113,7 @@ def largest_movement(backend: Backend, before: Array, after: Array) -> Array:
 def _squared_steps(before: Array, after: Array) -> tuple[Array]:
     step = after.astype("float64")
     step -= before
-    step *= step
-    return (step.sum(axis=-1),)
+    return (squared_lengths(step),)
 
 
 def _as_rows(centres: Array) -> Array:

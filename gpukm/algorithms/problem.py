@@ -140,7 +140,9 @@ class Problem:
         """The means of `totals`. A cluster with no weight, or no direction, keeps its centre."""
         xp = self.dataset.xp
         weights, averages = self.dataset.backend.averages(self.number_format, totals)
-        means = xp.where(weights[:, None] > 0, self.geometry.unlift(averages), centres)
+        means = self.geometry.unlift(averages)
+        if xp is not np or np.count_nonzero(weights > 0) < len(weights):  # A GPU is not asked.
+            means = xp.where(weights[:, None] > 0, means, centres)
         stored = self.stored(means)
         if self.geometry.spherical:
             moved = (weights > 0) & (means != 0).any(axis=1)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.arrays import Array, namespace
+from gpukm.arrays import Array, namespace, squared_lengths
 from gpukm.divergences.linear_form import TYPICAL_ENTRY, Frame, LinearForm, float32_rounding
 
 SUMS, SQUARES, PRODUCTS = range(3)
@@ -41,7 +41,7 @@ class Gauge(NamedTuple):
         if self.kind == SUMS:
             drifts = abs(steps).sum(axis=1)
         else:
-            drifts = xp.einsum("ij,ij->i", steps, steps)
+            drifts = squared_lengths(steps)
             if self.kind == PRODUCTS:
                 rises = abs(after.intercepts - before.intercepts) + 2 * after.noise
                 drifts += (rises / self.tau) ** 2

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
-from gpukm.arrays import Array, namespace
+from gpukm.arrays import Array, namespace, squared_lengths
 from gpukm.divergences.base import Divergence, as_float64, get
 from gpukm.divergences.builtin import Separable, SquaredEuclidean, over
 from gpukm.divergences.domain import REALS, Domain
 from gpukm.records import record
 
-_LONG_ROW = 1024
+_LONG_ROW = 64
 
 TRANSFORM_DOMAINS = {
     None: REALS,
@@ -159,6 +159,8 @@ class Geometry:
 
     def rough_cost(self, rows: Array, centres: Array) -> Array:
         """`cost` to rounding, for what decides no label. Adding long rows in order is slow."""
+        if self.quadratic:
+            return 0.5 * squared_lengths(rows - centres)
         if rows.shape[-1] < _LONG_ROW or not self._built_in:
             return self.cost(rows, centres)
         formula = self.separable

@@ -15,7 +15,7 @@ Under L1 there is no product: `slopes` holds the scaled centres, and the score i
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpukm.arrays import Array, namespace
+from gpukm.arrays import Array, namespace, squared_lengths
 from gpukm.divergences.geometry import Geometry
 
 TYPICAL_ENTRY = 16.0
@@ -96,9 +96,10 @@ class Frame:
         """The linear form of `centres`, given as points."""
         geometry, xp = self.geometry, namespace(centres)
         if geometry.quadratic or geometry.manhattan:
-            slopes = (centres - self.origin) * self.slope_scale
+            slopes = centres - self.origin
+            slopes *= self.slope_scale
             zeros = xp.zeros(len(centres))
-            squares = zeros if geometry.manhattan else 0.5 * (slopes * slopes).sum(axis=1)
+            squares = zeros if geometry.manhattan else 0.5 * squared_lengths(slopes)
             return LinearForm(slopes, squares, zeros)
         if self.centred:
             slopes = geometry.slope(centres) - geometry.slope(self.origin)

@@ -87,8 +87,6 @@ class Engagement:
 @contextmanager
 def open_frame(cluster: Cluster, frame: DataFrame, plan: Plan) -> Iterator["SparkDataset"]:
     """`frame` as a Dataset. On leaving, no task and no cached row is left."""
-    if frame.isStreaming:
-        raise ValueError("This needs all the rows at once, and the DataFrame is a stream.")
     bar = "crossJoin assigns in Spark jobs" if plan.cross_join else cluster.bar_to_residence
     if bar and plan.mode == "resident":
         raise ValueError(f"executionMode='resident' is not possible: {bar}. Use 'auto'.")

@@ -68,7 +68,7 @@ class TrainingSummary:
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_"):
             for source in self._execution, self._summary:
-                if hasattr(source, own := _MLLIB_NAMES.get(name, snake_case(name))):
+                if (own := _MLLIB_NAMES.get(name, snake_case(name))) in dir(source):
                     value = getattr(source, own)
                     return value.tolist() if isinstance(value, np.ndarray) else value
         raise AttributeError(f"The summary has no {name!r}. It has: {', '.join(dir(self))}.")

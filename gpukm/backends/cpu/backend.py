@@ -298,14 +298,15 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
                     source = Source.of(geometry.lift(points))
                 moves = part(rows.weights, index), labels[index], part(previous, index, _NO_LABELS)
                 move_rows(source, *moves, number_format.factors, number_format.radix, changes)
-            return changes[:, :, :width]
+            return changes
 
         work = READ * (width + 8) * (2 * limbs if previous is None else 1) // 2
         # A worker's own totals must cost less to add up than its share of the rows.
         threads = min(self.threads, 1 + len(rows) // (64 * k))
-        return reduce(
-            np.add, share(move, self._plan(rows, work, geometry.lifts_by), threads), totals
-        )
+        first, *others = share(move, self._plan(rows, work, geometry.lifts_by), threads)
+        for changes in others:
+            first += changes
+        return totals + first[:, :, :width]
 
     def averages(
         self, number_format: FixedPoint, totals: np.ndarray

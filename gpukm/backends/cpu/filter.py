@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.backends.cpu.bounds import SHORTEST, Margins, note_slack
-from gpukm.backends.cpu.int8 import LARGEST_CODE, Axes, Int8Rows, framed, pitch_for
+from gpukm.backends.cpu.int8 import LARGEST_CODE, Axes, Int8Rows, frame_row, pitch_for
 from gpukm.backends.cpu.source import (
     Source,
+    address_of,
     aligned,
     helper,
     inlined,
@@ -25,11 +26,9 @@ from gpukm.backends.cpu.source import (
     line_length,
     prefetch_at,
     prefetch_in,
-    row_scale,
     summing,
 )
 from gpukm.backends.cpu.vectors import (
-    BLOCK,
     PANEL_BYTES,
     add_quad_products,
     convert,
@@ -40,6 +39,7 @@ from gpukm.backends.cpu.vectors import (
     load_one,
     load_panel,
     lowest_lane,
+    prefetch,
     reinterpret,
     spread,
     store,
@@ -143,7 +143,7 @@ class _Scratch(NamedTuple):
 
 @helper
 def _new_batch() -> _Batch:
-    rows, doubtful = np.empty(_BATCH, np.intp), np.empty(_BATCH, np.intp)
+    rows, doubtful = np.zeros(_BATCH, np.intp), np.zeros(_BATCH, np.intp)
     return _Batch(rows, aligned(2 * _BATCH * LANES, np.float32), np.empty(_BATCH), doubtful)
 
 
@@ -169,9 +169,15 @@ def filter_rows(
     for start in range(0, count + _BATCH, _BATCH):
         live = max(0, min(_BATCH, count - start))
         _choose(batch, rows, listed, start, count)
+        fetched = 0
         for tile in range(len(centres.slacks) // LANES):
             for slot in range(0, live, _GROUP):
-                _score_group(batch, slot, rows, codes, centres, tile)
+                ahead = earlier.rows[earlier.doubtful[min(fetched, max(waiting - 1, 0))]]
+                _score_group(batch, slot, rows, codes, centres, tile, _place(source, ahead))
+                fetched += 1
+        for slot in earlier.doubtful[min(fetched, waiting) : waiting]:
+            for column in range(0, source.width, line_length(source)):
+                prefetch_at(source, earlier.rows[slot] * source.row_step + column)
         for slot in earlier.doubtful[:waiting]:
             row, found = earlier.rows[slot], _list_candidates(earlier, slot, centres, candidates)
             rechecks += found
@@ -189,9 +195,6 @@ def filter_rows(
             ):
                 undecided[left], left = row, left + 1
         waiting = _judge(batch, live, rows, centres, labels, margins)
-        for slot in batch.doubtful[:waiting]:
-            for column in range(0, source.width, line_length(source)):
-                prefetch_at(source, batch.rows[slot] * source.row_step + column)
         batch, earlier = earlier, batch
     return left, rechecks
 
@@ -211,14 +214,22 @@ def _choose(batch: _Batch, rows: Int8Rows, listed: np.ndarray, start: int, count
 
 @inlined
 def _score_group(
-    batch: _Batch, slot: int, rows: Int8Rows, codes: np.ndarray, centres: Int8Centres, tile: int
+    batch: _Batch,
+    slot: int,
+    rows: Int8Rows,
+    codes: np.ndarray,
+    centres: Int8Centres,
+    tile: int,
+    ahead: tuple[int, int],
 ) -> None:
+    """Meanwhile it fetches one row of the source. All at once, they would stall the core."""
     quads, like = codes.shape[1], load_panel(centres.words, 0)
     r0, r1, r2 = _row(batch, slot), _row(batch, slot + 1), _row(batch, slot + 2)
     r3, r4, r5 = _row(batch, slot + 3), _row(batch, slot + 4), _row(batch, slot + 5)
     s0, s1, s2 = _start(rows, r0, like), _start(rows, r1, like), _start(rows, r2, like)
     s3, s4, s5 = _start(rows, r3, like), _start(rows, r4, like), _start(rows, r5, like)
     for quad in range(quads):
+        prefetch(ahead[0] + quad * ahead[1])
         slopes = load_panel(centres.words, (tile * quads + quad) * LANES)
         s0 = add_quad_products(s0, slopes, load_one(codes, r0 * quads + quad))
         s1 = add_quad_products(s1, slopes, load_one(codes, r1 * quads + quad))
@@ -232,6 +243,12 @@ def _score_group(
     _offer(batch, slot + 3, s3, rows, r3, centres, tile)
     _offer(batch, slot + 4, s4, rows, r4, centres, tile)
     _offer(batch, slot + 5, s5, rows, r5, centres, tile)
+
+
+@inlined
+def _place(source: Source, row: int) -> tuple[int, int]:
+    """The address of a row, and the bytes in four of its columns."""
+    return address_of(source, row * source.row_step), 256 // line_length(source)
 
 
 @inlined
@@ -294,20 +311,27 @@ def _judge(
     for slot in range(live):
         (best, second), row = _tops(batch, slot), _row(batch, slot)
         least = lane_min(best)
-        lane = lowest_lane(failing_lanes(best > least))
+        tied = failing_lanes(best > least)
+        lane = lowest_lane(tied)
         tile = min(_tile_of(batch, slot, lane, centres), last_tile)
         at, error, length = 4 * tile * LANES + lane, rows.errors[row], rows.lengths[row]
         doubt = error * load_one(centres.terms, at + _LENGTH * LANES)
         doubt += (length + error) * load_one(centres.terms, at + _LOST * LANES)
         doubt += load_one(centres.slacks, tile * LANES + lane)
         batch.limits[slot] = limit = least + 2.0 * doubt + centres.roundings[1] * length * length
-        runner_up = lane_min(where(best > least, best, second))
-        tied = failing_lanes(best > least)
+        others = where(best > least, best, second)
         labels[np.uintp(row)], batch.doubtful[np.uintp(waiting)] = tile * LANES + lane, slot
-        waiting += (tied & (tied - 1) != 0) | (not runner_up > limit)
+        waiting += (tied & (tied - 1) != 0) | (failing_lanes(others > _rounded_up(limit)) != 0)
         if len(margins.slack):
-            note_slack(margins, row, runner_up - limit, limit, length)
+            note_slack(
+                margins, row, lane_min(others) - limit if tied == 1 << lane else -1.0, limit, length
+            )
     return waiting
+
+
+@inlined
+def _rounded_up(limit: float) -> Any:
+    return np.float32(limit + abs(limit) * 2.0**-22)
 
 
 @inlined
@@ -316,7 +340,7 @@ def _list_candidates(batch: _Batch, slot: int, centres: Int8Centres, out: np.nda
     (best, second), k, found = _tops(batch, slot), len(centres.singles), 0
     if not batch.limits[slot] < _NEVER / 2:
         return len(out)
-    limit = np.float32(batch.limits[slot] + abs(batch.limits[slot]) * 2.0**-22)
+    limit = _rounded_up(batch.limits[slot])
     near, crowded = failing_lanes(best > limit), failing_lanes(second > limit)
     near &= ~crowded
     while near and found < len(out):
@@ -369,9 +393,8 @@ def _best_of(
     rounding: float,
 ) -> tuple[int, float, float]:
     """The winner, the least that it can lead by, and the most that it can score."""
-    scale, (_, intercepts, noise) = row_scale(source, row), centres.form
-    for column in range(0, len(axes.shift), BLOCK):
-        store(x, column, convert(framed(source, axes, row, column, scale), x))
+    (_, intercepts, noise) = centres.form
+    frame_row(source, axes, row, x)
     winner, best, second, upper = 0, np.inf, np.inf, np.inf
     for j in candidates:
         size = load_one(centres.terms, (j // LANES * 4 + _LENGTH) * LANES + j % LANES)

@@ -5,15 +5,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.backends.cpu.bounds import SHORTEST
-from gpukm.backends.cpu.source import Source, aligned, inlined, kernel, read_block, row_scale
+from gpukm.backends.cpu.source import (
+    Source,
+    aligned,
+    inlined,
+    kernel,
+    prefetch_at,
+    read_block,
+    row_scale,
+    whole_blocks,
+)
 from gpukm.backends.cpu.vectors import (
     BLOCK,
+    LINE_BYTES,
     absolute,
     convert,
     fma,
     lane_max,
     lane_sum,
     load_block,
+    load_line,
     nearest_integer,
     spread,
     store,
@@ -22,6 +33,7 @@ from gpukm.backends.cpu.vectors import (
 from gpukm.divergences.linear_form import Frame, float32_rounding
 
 LARGEST_CODE = 127
+_LINE = LINE_BYTES // 4
 
 
 def pitch_for(width: int) -> int:
@@ -38,12 +50,16 @@ class Axes(NamedTuple):
     shift: np.ndarray
     stretch: np.ndarray
     zero_reads_as: float
+    singles: np.ndarray
+    """In float32: the shift, what rounding lost of it, and the stretch."""
 
     @classmethod
     def of(cls, frame: Frame) -> "Axes":
         table = np.zeros((2, pitch_for(d := len(frame.shift))))
         table[:, :d] = frame.shift, frame.row_scale
-        return cls(table[0], table[1], frame.geometry.zero_reads_as)
+        singles = table[[0, 0, 1]].astype(np.float32)
+        singles[1] = table[0] - singles[0]
+        return cls(table[0], table[1], frame.geometry.zero_reads_as, singles)
 
 
 @inlined
@@ -51,6 +67,21 @@ def framed(source: Source, axes: Axes, row: int, column: int, scale: float) -> A
     x = read_block(source, row, column, scale)
     x = where(x == 0.0, axes.zero_reads_as, x) - load_block(axes.shift, column)
     return x * load_block(axes.stretch, column)
+
+
+@inlined
+def frame_row(source: Source, axes: Axes, row: int, out: np.ndarray) -> None:
+    """Plain float32 rows stay in float32, where each value is off by four roundings at most."""
+    pitch, scale, done = len(axes.shift), row_scale(source, row), 0
+    plain = len(source.singles) and not (len(source.scales) or axes.zero_reads_as)
+    if plain and out.itemsize == 4:
+        done = whole_blocks(source) // _LINE * _LINE
+    for column in range(0, done, _LINE):
+        x = load_line(source.singles, row * source.row_step + column)
+        x = x - load_line(axes.singles, column) - load_line(axes.singles, pitch + column)
+        store(out, column, convert(x * load_line(axes.singles, 2 * pitch + column), out))
+    for column in range(done, pitch, BLOCK):
+        store(out, column, convert(framed(source, axes, row, column, scale), out))
 
 
 class Int8Rows(NamedTuple):
@@ -85,6 +116,7 @@ def _quantise(source: Source, axes: Axes, rounding: float, out: Int8Rows) -> Non
         scale, largest = row_scale(source, row), spread(0.0, load_block(values, 0))
         lost = squares = total = largest
         for column in range(0, pitch, BLOCK):
+            prefetch_at(source, (row + 4) * source.row_step + column)
             x = framed(source, axes, row, column, scale)
             store(values, column, x)
             largest, squares = (

@@ -15,6 +15,8 @@ READ = 32
 
 SMALLEST_JOB, LARGEST_JOB = 2**24, 2**29
 _JOBS_A_THREAD = 6
+_AMPLE_JOB = 2**27
+"""From this size, calls cost less than a thread loses in waiting for the last job."""
 _WHOLE_PANELS = 64
 
 
@@ -35,6 +37,7 @@ class Job:
 def spans(count: int, work_a_row: int, threads: int, longest: int | None = None) -> list[slice]:
     """Spans that are worth a thread, balance well, and end soon enough for Ctrl-C."""
     size = max(count // (threads * _JOBS_A_THREAD), SMALLEST_JOB // work_a_row)
+    size = min(size, max(size // 3, _AMPLE_JOB // work_a_row))
     size = min(size, LARGEST_JOB // work_a_row, count if longest is None else longest)
     size = (size // _WHOLE_PANELS + 1) * _WHOLE_PANELS
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]

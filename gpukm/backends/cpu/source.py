@@ -76,9 +76,14 @@ def line_length(source: Source) -> int:
 
 
 @inlined
-def prefetch_at(source: Source, offset: int) -> None:
+def address_of(source: Source, offset: int) -> Any:
     start = source.singles.ctypes.data if len(source.singles) else source.doubles.ctypes.data
-    prefetch(np.int64(start) + offset * (4 if len(source.singles) else 8))
+    return np.int64(start) + offset * (4 if len(source.singles) else 8)
+
+
+@inlined
+def prefetch_at(source: Source, offset: int) -> None:
+    prefetch(address_of(source, offset))
 
 
 @inlined

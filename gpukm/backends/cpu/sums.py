@@ -33,6 +33,7 @@ from gpukm.backends.cpu.vectors import (
 
 _SURVEY_VALUES = 512
 _MOVE_BATCH = 8192
+_STRIP = 136
 _LINES_AHEAD = 48
 
 
@@ -51,6 +52,7 @@ def survey_rows(source: Source, count: int, weights: np.ndarray, extent: np.ndar
             low, negated_high = load_block(extent, column), load_block(extent, pitch + column)
             tiny = load_block(extent, 2 * pitch + column)
             for row in range(first, min(first + batch, count)):
+                prefetch_at(source, (row + 2 * batch) * source.row_step + column)
                 x = read_block(source, row, column, row_scale(source, row))
                 low = _lesser(x, low)
                 negated_high = _lesser(where(x == x, 0.0 - x, -np.inf), negated_high)
@@ -80,14 +82,15 @@ def paired_costs(
     `centres` is flat, with BLOCK numbers to spare. `labels` and `rows` may be empty,
     for the first centre and for every row in turn.
     """
-    terms, turned = aligned(BLOCK * BLOCK, np.float64), aligned(BLOCK * BLOCK, np.float64)
+    terms, turned = aligned(BLOCK * _STRIP, np.float64), aligned(BLOCK * BLOCK, np.float64)
     starts = np.empty(BLOCK, np.intp)
     for lane in range(BLOCK):
-        starts[lane] = lane * BLOCK
+        starts[lane] = lane * _STRIP
     for first in range(0, len(costs), BLOCK):
         live = min(BLOCK, len(costs) - first)
         sums = spread(0.0, load_block(terms, 0))
-        for column in range(0, source.width, BLOCK):
+        for start in range(0, source.width, _STRIP):
+            columns = min(_STRIP, source.width - start)
             # A row's terms are worked out side by side, and turned so that each lane adds a row.
             for lane in range(BLOCK):
                 i = np.uintp(first + min(lane, live - 1))
@@ -95,17 +98,20 @@ def paired_costs(
                 upcoming = (
                     rows[min(first + lane + BLOCK, len(rows) - 1)] if len(rows) else row + BLOCK
                 )
-                prefetch_at(source, upcoming * source.row_step + column)
-                x = read_block(source, row, column, row_scale(source, row))
-                difference = x - load_block(centres, centre * source.width + column)
-                store(
-                    terms,
-                    lane * BLOCK,
-                    absolute(difference) if manhattan else difference * difference,
-                )
-            transpose_block(terms, starts, 0, 0, turned, 0, BLOCK)
-            for offset in range(min(BLOCK, source.width - column)):
-                sums = sums + load_block(turned, offset * BLOCK)
+                scale, partner = row_scale(source, row), centre * source.width + start
+                for column in range(0, columns, BLOCK):
+                    prefetch_at(source, upcoming * source.row_step + start + column)
+                    x = read_block(source, row, start + column, scale)
+                    gap = x - load_block(centres, partner + column)
+                    store(terms, lane * _STRIP + column, absolute(gap) if manhattan else gap * gap)
+            for column in range(0, columns, BLOCK):
+                transpose_block(terms, starts, 0, column, turned, 0, BLOCK)
+                if column + BLOCK <= columns:  # A fixed count keeps the block in registers.
+                    for offset in range(BLOCK):
+                        sums = sums + load_block(turned, offset * BLOCK)
+                else:
+                    for offset in range(columns - column):
+                        sums = sums + load_block(turned, offset * BLOCK)
         store(turned, 0, sums * (1.0 if manhattan else 0.5))
         for lane in range(live):
             costs[np.uintp(first + lane)] = turned[lane]
@@ -136,19 +142,19 @@ def move_rows(
     scales = aligned(totals.shape[2], np.float64)
     for column in range(len(scales)):
         scales[column] = factors[column] if column < len(factors) else 0.0
-    line = line_length(source)
-    ahead = 1 + _LINES_AHEAD // (source.width // line + 2)
+    ahead = 1 + _LINES_AHEAD // (source.width // line_length(source) + 2)
     for start in range(0, len(labels), _MOVE_BATCH):
         count = _list_moved(labels, previous, start, min(start + _MOVE_BATCH, len(labels)), moved)
         for i in range(count):
-            if len(previous):  # Moved rows are scattered, so the hardware cannot foresee them.
-                upcoming = moved[min(i + ahead, count - 1)] * source.row_step
-                for column in range(0, source.width + line - 1, line):
-                    prefetch_at(source, upcoming + min(column, source.width - 1))
-            row = moved[i]
+            row, upcoming = moved[i], moved[min(i + ahead, count - 1)] * source.row_step
             weight = weights[row] if len(weights) else 1.0
             left = previous[row] if len(previous) else -1
-            _move_row(source, row, weight, labels[row], left, scales, radix, totals)
+            # A constant count of limbs lets the compiler unroll the usual case.
+            move = source, row, upcoming, weight, labels[row], left, scales, radix, totals
+            if totals.shape[1] == 2:
+                _move_row(*move, 2)
+            else:
+                _move_row(*move, totals.shape[1])
 
 
 @inlined
@@ -173,16 +179,19 @@ def _list_moved(
 def _move_row(
     source: Source,
     row: int,
+    upcoming: int,
     weight: float,
     joined: int,
     left: int,
     factors: np.ndarray,
     radix: float,
     totals: np.ndarray,
+    limbs: int,
 ) -> None:
-    _, limbs, pitch = totals.shape
-    scale = row_scale(source, row)
+    """Meanwhile it fetches the row at the offset `upcoming`, which the hardware cannot foresee."""
+    pitch, scale = totals.shape[2], row_scale(source, row)
     for column in range(0, pitch, BLOCK):
+        prefetch_at(source, upcoming + column)
         # The 1 that follows the last column becomes the weight, and zero factors clear the rest.
         rest = read_block(source, row, column, scale) * weight * load_block(factors, column)
         for limb in range(limbs):
