@@ -29,7 +29,7 @@ lint: .venv/has-dev ## Check style, types and import layers
 	$(BIN)/lint-imports
 
 # Where these variables are set, they pin OpenBLAS to an older kernel, which would slow the peers.
-bench: .venv/has-bench ## Time the CPU path beside its peers (ARGS=--help, DATA=folder)
+bench: .venv/has-bench ## Time the CPU path beside its peers, and update the docs (ARGS=--help, DATA=folder)
 	@env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE \
 		$(BIN)/python -m bench $(if $(DATA),--data "$(DATA)") $(ARGS)
 

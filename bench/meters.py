@@ -31,7 +31,10 @@ def share_taken_by_others(call: Callable[[], T]) -> tuple[T, float | None]:
     """The result of `call`, and the share of our cores that went to others than our descendants."""
     before, start = _others_seconds(), time.perf_counter()
     result, elapsed = call(), time.perf_counter() - start
-    return result, None if before is None else max(0.0, (_others_seconds() - before) / elapsed)
+    if before is None:
+        return result, None
+    tick = 1 / os.sysconf("SC_CLK_TCK")  # The counters' own error, which short calls would show.
+    return result, max(0.0, (_others_seconds() - before - tick) / elapsed)
 
 
 def _others_seconds() -> float | None:

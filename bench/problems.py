@@ -65,6 +65,26 @@ def unit_interval_clusters(shape: Shape, seed: int = 0) -> np.ndarray:
     return X
 
 
+def separated_clusters(shape: Shape, seed: int = 0) -> np.ndarray:
+    """float32 rows from k Gaussians that hardly touch."""
+    n, d, k = shape
+    rng = np.random.default_rng(seed)
+    means = rng.uniform(0, 10 * k ** (1 / d), (k, d)).astype(np.float32)
+    return means[rng.integers(k, size=n)] + rng.standard_normal((n, d), np.float32)
+
+
+def uneven_columns(shape: Shape, seed: int = 0) -> np.ndarray:
+    """Overlapping clusters whose columns' scales span four orders of magnitude."""
+    return overlapping_clusters(shape, seed) * np.geomspace(0.01, 100, shape.d, dtype=np.float32)
+
+
+def histograms(shape: Shape, seed: int = 0) -> np.ndarray:
+    """Overlapping clusters of positive rows that sum to 1, with most of that in a few bins."""
+    X = overlapping_clusters(shape, seed)
+    X = np.exp((X - X.mean()) * (2 / X.std()))
+    return X / X.sum(axis=1, keepdims=True)
+
+
 def documents(shape: Shape, entries: int, seed: int = 0) -> sparse.csr_matrix:
     """float32 TF-IDF rows of unit length, with about `entries` words each, on overlapping topics.
 

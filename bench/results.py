@@ -1,6 +1,6 @@
 """What a benchmark measured, and when that meets a target."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from bench.problems import ITERATIONS
@@ -30,6 +30,8 @@ class Measurement:
     wrong_labels: int | None = None
     repeatable: bool | None = None
     blas: str | None = None
+    stopped: bool = False
+    """Whether it was stopped unfinished, so that `seconds` is a lower bound."""
     error: str | None = None
 
 
@@ -45,6 +47,14 @@ class Comparison:
     cost_ratio: float | None = None
     target: str | None = None
     verdict: str | None = None
+    speed_up: bool = False
+    """Whether `ratio` is its time ÷ ours. Otherwise it is ours ÷ its."""
+    bound: bool = False
+    """Whether the other was stopped, so that its time and the ratio are lower bounds."""
+    gap: float | None = None
+    """Our time ÷ the longest that would meet the target."""
+    peak_bytes: int | None = None
+    against_peak_bytes: int | None = None
 
 
 def speed_up(
@@ -61,13 +71,20 @@ def speed_up(
         row.verdict = "gpukm failed" if ours.error else "no peer ran"
         return row
     peer = min(finished, key=lambda each: each.seconds)
-    row.against, row.against_seconds = peer.name, peer.seconds
-    row.ratio = peer.seconds / ours.seconds
+    _set_against(row, ours, peer)
+    row.speed_up, row.bound, row.ratio = True, peer.stopped, peer.seconds / ours.seconds
+    row.gap = target and target / row.ratio
     row.cost_ratio = ours.cost / peer.cost if peer.cost else None
 
-    same_work = ours.shared_start and peer.shared_start and ours.iterations == peer.iterations
+    same_start = ours.shared_start and peer.shared_start
+    same_work = ours.cost is None or (same_start and ours.iterations == peer.iterations)
     if _busy(ours, *finished):
         row.verdict = "machine too busy to count"
+    elif peer.stopped:
+        if target is not None and row.ratio < target:
+            row.verdict = "peer stopped too soon to tell"
+        elif target is not None:
+            row.verdict = "met" if same_work or same_start else "met, but its cost is unknown"
     elif not (same_work or ours.cost <= (tolerance or COST_TOLERANCE) * peer.cost):
         row.verdict = "cost too high to count"
     elif target is not None:
@@ -87,8 +104,9 @@ def slow_down(
     if ours.error or base.error:
         row.verdict = "gpukm failed"
         return row
-    row.against, row.against_seconds = base.name, base.seconds
+    _set_against(row, ours, base)
     row.ratio = ours.seconds / base.seconds
+    row.gap = limit and row.ratio / limit
     if _busy(ours, base):
         row.verdict = "machine too busy to count"
     elif same_iterations and not ours.iterations == base.iterations == ITERATIONS:
@@ -96,6 +114,22 @@ def slow_down(
     elif limit is not None:
         row.verdict = "met" if row.ratio <= limit else "missed"
     return row
+
+
+def alone(case: str, ours: Measurement) -> Comparison:
+    """A row for what has nothing to be set against."""
+    verdict = "gpukm failed" if ours.error else None
+    return Comparison(case, ours.seconds, verdict=verdict, peak_bytes=ours.peak_bytes)
+
+
+def _set_against(row: Comparison, ours: Measurement, other: Measurement) -> None:
+    row.against, row.against_seconds = other.name, other.seconds
+    row.peak_bytes, row.against_peak_bytes = ours.peak_bytes, other.peak_bytes
+
+
+def worst_first(rows: Iterable[Comparison]) -> list[Comparison]:
+    """Failures, then the rows by their gap to the target, then those that have none."""
+    return sorted(rows, key=lambda row: (row.verdict != "gpukm failed", -(row.gap or 0)))
 
 
 def _busy(*measured: Measurement) -> bool:

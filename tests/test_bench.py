@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,10 @@ from scipy.spatial.distance import cdist
 from scipy.special import kl_div, rel_entr
 from sklearn.cluster import KMeans
 
-from bench import referee
+import gpukm
+from bench import markdown, page, processes, record, referee
+from bench.cpu import wide
+from bench.cpu.suites import Options
 from bench.gpu import report, stages
 from bench.gpu.rows import ROWS
 from bench.problems import (
@@ -23,7 +27,7 @@ from bench.problems import (
     starting_centers,
     unit_interval_clusters,
 )
-from bench.results import Measurement, slow_down, speed_up
+from bench.results import Measurement, slow_down, speed_up, worst_first
 from tests import emulator
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -116,6 +120,91 @@ def test_the_cpu_benchmark_gives_every_library_the_same_work(tmp_path):
             tolerance = 0.05 if peer["name"] == "SuperKMeans" else 1e-4
             assert peer["cost"] == pytest.approx(ours["cost"], rel=tolerance)
     assert suites["lloyd"][0]["measurements"][0]["iterations"] == ITERATIONS
+
+
+@pytest.mark.parametrize(
+    ("seconds", "shared_start", "verdict"),
+    [
+        (3, True, "met"),
+        (3, False, "met, but its cost is unknown"),
+        (2, True, "peer stopped too soon to tell"),
+    ],
+)
+def test_a_stopped_peer_gives_only_a_bound(seconds, shared_start, verdict):
+    peer = Measurement("peer", seconds=seconds, stopped=True, shared_start=shared_start)
+    row = speed_up("case", result("ours", 1), [peer], target=3)
+    assert row.verdict == verdict
+    assert markdown.ratio(row) == f"over {seconds}.00×"
+
+
+def test_a_process_is_kept_until_it_is_stopped():
+    environment = (("BENCH_MARK", "set"),)
+    try:
+        process = processes.kept("test", environment)
+        first = process.ask(os.getpid)
+        with pytest.raises(processes.WorkerError, match="ValueError"):
+            process.ask(int, "no number")
+        assert processes.kept("test", environment).ask(os.getpid) == first
+        with pytest.raises(TimeoutError):
+            process.ask(time.sleep, 600, limit=0.05)
+        assert not process.alive
+        assert processes.kept("test", environment).ask(os.getenv, "BENCH_MARK") == "set"
+        assert "BENCH_MARK" not in os.environ
+    finally:
+        processes.close_all()
+
+
+def test_the_sweep_has_every_estimator_on_shapes_that_follow_the_seed():
+    assert {*wide.FITS} == {name for name in gpukm.__all__ if hasattr(getattr(gpukm, name), "fit")}
+    first, again, other = (wide.drawn_shapes(Options(seed=seed)) for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_part_of_a_sweep_runs_and_is_not_recorded(tmp_path):
+    before, output = (ROOT / record.FILE).read_bytes(), tmp_path / "figures.json"
+    only = ["--only", "^ISODATA (metrics|save)", "--shape", "300,4,3"]
+    run_module("bench", "wide", *only, "--output", output)
+    rows = [case["comparisons"][0] for case in json.loads(output.read_text())["suites"]["wide"]]
+    assert [row["against"] for row in rows] == ["sklearn.cluster.KMeans"] * 2
+    assert (ROOT / record.FILE).read_bytes() == before
+
+
+def test_rows_rank_by_their_gap_to_the_target():
+    base = result("base", 6)
+    rows = [
+        speed_up("no target", result("ours", 60), [base], None),
+        speed_up("met", result("ours", 1), [base], 3),
+        slow_down("half as long again", result("ours", 18), base, 2),
+        speed_up("twice as long", result("ours", 4), [base], 3),
+        speed_up("failed", Measurement("ours", error="crashed"), [base], 3),
+    ]
+    assert worst_first(rows) == rows[::-1]
+    assert [row.gap for row in rows] == [None, 0.5, 1.5, 2, None]
+
+
+def test_a_run_replaces_its_own_suite_and_the_page_lists_what_falls_short(tmp_path):
+    (tmp_path / "docs").mkdir()
+
+    def merge(name, **seconds):
+        rows = [speed_up(c, result("ours", s), [result("peer", 6)], 3) for c, s in seconds.items()]
+        machine = {"hardware": "an abacus", "software": "beads"}
+        return record.merge(name, "About.", 0, machine, rows, ["lloyd", "default"], tmp_path)
+
+    merge("default", kept=1)
+    merge("lloyd", replaced=1)
+    runs = merge("lloyd", quick=1.5, slow=3)
+    assert [row.case for run in runs.values() for row in run.rows] == ["quick", "slow", "kept"]
+    listed = [line for line in page.page(runs).splitlines() if line.startswith("- ")]
+    assert listed == ["- `lloyd`, slow: 2.00× the speed of peer; target ≥ 3×."]
+    assert "2.00× to 4.00×" in page.readme("<!-- benchmarks -->\n<!-- /benchmarks -->", runs)
+
+
+def test_the_page_and_the_readme_are_what_the_record_generates():
+    runs, readme = record.read(), (ROOT / "README.md").read_text("utf-8")
+    remedy = "Run `python -m bench.page`."
+    assert (ROOT / page.PAGE).read_text("utf-8") == page.page(runs), remedy
+    assert "<!-- benchmarks -->\n" in readme
+    assert readme == page.readme(readme, runs), remedy
 
 
 def test_sparse_rows_are_judged_as_dense_ones():

@@ -29,7 +29,8 @@ class Task:
 
 
 class Outcome(NamedTuple):
-    centers: np.ndarray
+    centers: np.ndarray | None = None
+    """None where the call finds no clusters, and so has no cost."""
     iterations: int | None = None
     labels: np.ndarray | None = None
     measure: Callable[[Any], float] | None = None
@@ -49,6 +50,8 @@ class Library:
     takes_centers: bool = True
     blas_owner: str | None = None
     """The wheel whose bundled BLAS does this library's matrix products."""
+    environment: tuple[tuple[str, str], ...] = ()
+    """Variables for its process. Entries with the same module and variables share one."""
 
     @property
     def installed(self) -> bool:

@@ -13,7 +13,7 @@ from bench.cpu.libraries import Call, Library, Outcome, Task
 from bench.cpu.race import race
 from bench.cpu.suites import Case, Options
 from bench.problems import Shape, overlapping_clusters, starting_centers
-from bench.results import speed_up
+from bench.results import alone, speed_up
 
 _NEIGHBOURS = 10
 _MILLION = Shape(1_000_000, 16, 10)
@@ -35,7 +35,7 @@ def _kernel_cost(labels: np.ndarray, X: np.ndarray) -> float:
     return float(len(X) - sum(own))
 
 
-def _groups(shape: Shape, seed: int) -> np.ndarray:
+def known_groups(shape: Shape, seed: int) -> np.ndarray:
     """Overlapping Gaussians off the origin, of which row i is from number i mod k."""
     rng = np.random.default_rng(seed)
     means = rng.normal(3.0, 4 / np.sqrt(shape.d), (shape.k, shape.d))
@@ -114,7 +114,7 @@ def _scikit_learn(solver: str, task: Task, _: str) -> Call:
     return call
 
 
-def _ours(name: str, measured: bool = True) -> Library:
+def our_pairwise(name: str, measured: bool = True) -> Library:
     return Library(f"gpukm {name}", "gpukm", partial(_gpukm, name, measured))
 
 
@@ -123,15 +123,15 @@ _SOLVERS = [
     Library(f"scikit-learn, {solver}", module, partial(_scikit_learn, solver))
     for solver, module in (("lobpcg", "sklearn"), ("amg", "pyamg"))
 ]
-_RACES = [
+RACES = [
     ("KMedoids", Shape(10_000, 32, 50), [Library("kmedoids", "kmedoids", _faster_pam)], 2.0),
     ("KernelKMeans", Shape(5000, 16, 10), [Library("tslearn", "tslearn", _tslearn)], 10.0),
     ("SpectralClustering", Shape(30_000, 16, 10), _SOLVERS, 3.0),
 ]
 
 
-def _task(shape: Shape, seed: int, known_groups: bool = False) -> Task:
-    X = (_groups if known_groups else overlapping_clusters)(shape, seed)
+def _task(shape: Shape, seed: int, grouped: bool = False) -> Task:
+    X = (known_groups if grouped else overlapping_clusters)(shape, seed)
     return Task("default", X, starting_centers(X, shape.k))
 
 
@@ -139,15 +139,17 @@ def pairwise(options: Options) -> Iterator[Case]:
     """Default fits in float32, with means over the seeds. The costs are the sum of distances, the
     inertia under the same RBF kernel, and 1 over the share of rows in their true cluster. The
     time of FasterPAM includes its distances."""
-    for name, standard, peers, target in _RACES:
+    for name, standard, peers, target in RACES:
         for shape, goal in options.targets({standard: target}).items():
             task, case = _task(shape, options.seed, peers is _SOLVERS), f"{name} ({shape})"
-            mine, *theirs = measured = race(task, [_ours(name), *peers], options.seeds)
+            mine, *theirs = measured = race(task, [our_pairwise(name), *peers], options.seeds)
             yield Case(case, measured, [speed_up(case, mine, theirs, goal)])
 
 
 def million(options: Options) -> Iterator[Case]:
     """The time and memory of the same fits at a size that no peer reaches."""
     for shape in options.targets({_MILLION: None}):
-        libraries = [_ours(name, measured=False) for name, *_ in _RACES]
-        yield Case(str(shape), race(_task(shape, options.seed), libraries, 1), [])
+        libraries = [our_pairwise(name, measured=False) for name, *_ in RACES]
+        measured = race(_task(shape, options.seed), libraries, 1)
+        rows = [alone(f"{each.name[6:]} ({shape})", each) for each in measured]
+        yield Case(str(shape), measured, rows)

@@ -3,8 +3,9 @@
 A suite's docstring is printed above its table.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from bench.cpu.libraries import (
     gpukm_under,
 )
 from bench.cpu.race import race
+from bench.machine import processor_flags
 from bench.problems import (
     Shape,
     documents,
@@ -34,12 +36,26 @@ from bench.results import Comparison, Measurement, slow_down, speed_up
 
 _SMALL = Shape(2000, 8, 5)
 _LLOYD_TARGETS = {
-    Shape(1_000_000, 3, 64): 4.0,
-    Shape(500_000, 16, 32): 3.0,
+    Shape(1_000_000, 3, 64): 5.0,
+    Shape(500_000, 16, 32): 4.0,
+    Shape(200_000, 128, 256): 3.0,
+    Shape(100_000, 128, 1024): 4.0,
+    Shape(30_000, 768, 256): 3.0,
+    _SMALL: 1.0,
+}
+_TARGETS_WITHOUT_VNNI = _LLOYD_TARGETS | {
     Shape(200_000, 128, 256): 1.8,
     Shape(100_000, 128, 1024): 1.5,
     Shape(30_000, 768, 256): 1.2,
-    _SMALL: 1.0,
+}
+_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+sse2,+ssse3,+sse4.1,+sse4.2,+popcnt,+avx,+avx2,+fma,+f16c,+bmi,+bmi2",
+    "NUMBA_CACHE_DIR": str(Path("build/numba-avx2").absolute()),
+    "OPENBLAS_CORETYPE": "Haswell",
+    "FAISS_OPT_LEVEL": "avx2",
+    "FAISS_SIMD_LEVEL": "AVX2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
 }
 _SHAPES = (Shape(500_000, 3, 64), Shape(200_000, 16, 32), Shape(50_000, 128, 256))
 _DIVERGENCE_SHAPES = (Shape(500_000, 16, 32), Shape(50_000, 128, 256))
@@ -71,11 +87,22 @@ class Options:
     data: Path | None = None
     repeats: int = 5
     seeds: int = 3
+    only: str = ""
 
     def targets(self, standard: dict[Shape, float | None]) -> dict[Shape, float | None]:
         """The shapes to run. A target is set for its own shape, and for no other."""
-        shapes = self.shapes or [_shrink(shape) if self.quick else shape for shape in standard]
+        shapes = self.shapes or [shrink(shape) if self.quick else shape for shape in standard]
         return {shape: standard.get(shape) for shape in shapes}
+
+    def wants(self, case: str) -> bool:
+        return re.search(self.only, case) is not None
+
+    def arrays(self, name: str) -> dict[str, np.ndarray] | None:
+        """The set of this name in `--data`, if there is one."""
+        if not (self.data and (path := self.data / f"{name}.npz").exists()):
+            return None
+        with np.load(path) as arrays:
+            return dict(arrays)
 
 
 class Case(NamedTuple):
@@ -87,7 +114,9 @@ class Case(NamedTuple):
 def lloyd(options: Options) -> Iterator[Case]:
     """20 iterations in float32: speed-up over the fastest peer (the smallest shape: over
     scikit-learn). SuperKMeans takes no initial centres, and draws its own rows."""
-    for shape, target in options.targets(_LLOYD_TARGETS).items():
+    has_vnni = processor_flags() & {"avx512_vnni", "avx_vnni"}
+    targets = _LLOYD_TARGETS if has_vnni else _TARGETS_WITHOUT_VNNI
+    for shape, target in options.targets(targets).items():
         task = _task("lloyd", overlapping_clusters(shape), shape.k)
         peers = [SCIKIT_LEARN] if shape == _SMALL else _PEERS
         yield _against(peers, str(shape), task, options.repeats, target)
@@ -95,10 +124,22 @@ def lloyd(options: Options) -> Iterator[Case]:
             yield _against(peers, f"{shape} in NumPy", task, options.repeats, None, GPUKM_IN_NUMPY)
 
 
+def avx2(options: Options) -> Iterator[Case]:
+    """As `lloyd`, with our kernels built for AVX2, and with OpenBLAS, FAISS and NumPy held to it.
+    SuperKMeans has no such switch for its own kernels."""
+    if "avx2" not in processor_flags():
+        return
+    ours, *peers = (replace(each, environment=(*_AVX2.items(),)) for each in (GPUKM, *_PEERS))
+    for shape, target in options.targets(_TARGETS_WITHOUT_VNNI).items():
+        task = _task("lloyd", overlapping_clusters(shape), shape.k)
+        rivals = peers[:1] if shape == _SMALL else peers
+        yield _against(rivals, str(shape), task, options.repeats, target, ours)
+
+
 def default(options: Options) -> Iterator[Case]:
     """A default fit in float32, seeding included: speed-up over scikit-learn's. Times, iterations
     and costs are means over the seeds."""
-    for shape, target in options.targets(dict.fromkeys(_SHAPES, 3.0)).items():
+    for shape, target in options.targets(dict.fromkeys(_SHAPES, 4.0)).items():
         task = _task("default", overlapping_clusters(shape), shape.k)
         yield _against([SCIKIT_LEARN], str(shape), task, options.seeds, target)
 
@@ -175,12 +216,6 @@ def sparse(options: Options) -> Iterator[Case]:
         yield from _each_use(f"{path.stem} ({Shape(*X.shape, k)})", X, k, options, None)
 
 
-SUITES: dict[str, Callable[[Options], Iterator[Case]]] = {
-    suite.__name__: suite
-    for suite in (lloyd, default, float64, predict, divergences, unseen, sparse, data)
-}
-
-
 def _task(operation: str, X: np.ndarray | csr_matrix, k: int) -> Task:
     return Task(operation, X, starting_centers(X, k))
 
@@ -216,7 +251,7 @@ def _against_euclidean(limits: dict[str, float | None], name: str, task: Task, r
     return Case(name, measured, rows)
 
 
-def _shrink(shape: Shape) -> Shape:
+def shrink(shape: Shape) -> Shape:
     return Shape(min(shape.n, max(shape.n // 20, 20 * shape.k)), shape.d, shape.k)
 
 

@@ -1,7 +1,7 @@
 """The other estimators, each beside its fastest peer, or beside our own plain fit."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -16,35 +16,46 @@ from bench.results import slow_down, speed_up
 
 _STREAM_BATCH = 10_000
 _PAIRS_A_ROW = 0.01
-_CORESET_TOLERANCE = 1.02
+CORESET_TOLERANCE = 1.02
 _PLAIN_SHAPES = Shape(200_000, 32, 64), Shape(50_000, 128, 256)
 _GROWTH_SHAPE = Shape(20_000, 16, 16)
 
 
-def _fit(path: str, params: dict[str, Any], task: Task, _: str) -> Call:
-    """`lloyd` is a fixed number of iterations from the task's centres."""
+def fitter(path: str, params: dict[str, Any], task: Task) -> Callable[[int], Any]:
+    """From a seed to the fitted estimator at `path`. `lloyd` is a fixed number of iterations from
+    the task's centres."""
     warnings.simplefilter("ignore")
     (module, _, name), X, k = path.rpartition("."), task.X, len(task.centers)
     kind, params, given = getattr(import_module(module), name), dict(params), {}
     batch = params.pop("batches_of", None)
-    params |= {"max_k": k, "min_k": k - 8} if name == "XMeans" else {"n_clusters": k}
+    sizes = {"max_k": k, "min_k": max(2, k - 8)} if name == "XMeans" else {"n_clusters": k}
+    params = sizes | params
     if task.operation == "lloyd":
         params |= {"init": task.centers, "max_iter": ITERATIONS, "tol": 0}
     if name == "GaussianMixture":
-        params |= {"n_components": params.pop("n_clusters"), "means_init": params.pop("init")}
+        params |= {"n_components": params.pop("n_clusters"), "means_init": params.pop("init", None)}
     if name == "KMeansConstrained":
         params |= {"size_min": len(X) // k, "size_max": -(-len(X) // k), "n_init": 1}
     if name == "MultiViewKMeans":
         params["views"] = np.array_split(np.arange(X.shape[1]), 2)
     if name == "ConstrainedKMeans":
-        pairs = np.random.default_rng(0).permutation(len(X))[: int(len(X) * _PAIRS_A_ROW) * 2]
+        pairs = np.random.default_rng(0).permutation(len(X))[: int(len(X) * _PAIRS_A_ROW / 2) * 4]
         given = dict(zip(("must_link", "cannot_link"), pairs.reshape(2, -1, 2), strict=True))
 
-    def call(seed: int) -> Outcome:
+    def fit(seed: int) -> Any:
         model = kind(random_state=seed, **params)
         for start in range(0, len(X), batch) if batch else ():
             model.partial_fit(X[start : start + batch])
-        model = model if batch else model.fit(X, **given)
+        return model if batch else model.fit(X, **given)
+
+    return fit
+
+
+def _fit(path: str, params: dict[str, Any], task: Task, _: str) -> Call:
+    fit, name = fitter(path, params, task), path.rpartition(".")[2]
+
+    def call(seed: int) -> Outcome:
+        model = fit(seed)
         centers = model.means_ if name == "GaussianMixture" else model.cluster_centers_
         own_labels = name in ("BisectingKMeans", "BalancedKMeans", "KMeansConstrained")
         return Outcome(centers, getattr(model, "n_iter_", 0), model.labels_ if own_labels else None)
@@ -56,7 +67,7 @@ def _library(path: str, label: str = "", **params: Any) -> Library:
     return Library(f"{path} {label}".strip(), path.partition(".")[0], partial(_fit, path, params))
 
 
-def _ours(name: str, label: str = "", **params: Any) -> Library:
+def our_variant(name: str, label: str = "", **params: Any) -> Library:
     return _library(f"gpukm.{name}", label, device="cpu", **params)
 
 
@@ -67,22 +78,22 @@ def _sklearn(name: str, label: str = "", **params: Any) -> Library:
 def _streams(size: int) -> tuple[Library, Library]:
     label = f"in batches of {size}"
     peer = _sklearn("cluster.MiniBatchKMeans", label, batches_of=size)
-    return _ours("StreamingKMeans", label, batches_of=size), peer
+    return our_variant("StreamingKMeans", label, batches_of=size), peer
 
 
 _MIXTURE = {"covariance_type": "spherical", "init_params": "random_from_data"}
-_WITH_PEERS = [
+WITH_PEERS = [
     (
         "default",
         Shape(200_000, 64, 64),
-        _ours("BisectingKMeans"),
+        our_variant("BisectingKMeans"),
         _sklearn("cluster.BisectingKMeans"),
         3.0,
     ),
     (
         "default",
         Shape(500_000, 64, 256),
-        _ours("MiniBatchKMeans"),
+        our_variant("MiniBatchKMeans"),
         _sklearn("cluster.MiniBatchKMeans"),
         3.0,
     ),
@@ -91,24 +102,27 @@ _WITH_PEERS = [
     (
         "lloyd",
         Shape(200_000, 32, 64),
-        _ours("SoftKMeans", beta=5.0),
+        our_variant("SoftKMeans", beta=5.0),
         _sklearn("mixture.GaussianMixture", **_MIXTURE),
         5.0,
     ),
     (
         "lloyd",
         Shape(20_000, 32, 20),
-        _ours("BalancedKMeans"),
+        our_variant("BalancedKMeans"),
         _library("k_means_constrained.KMeansConstrained"),
         20.0,
     ),
-    ("default", Shape(2_000_000, 32, 64), _ours("CoresetKMeans"), GPUKM, 5.0),
+    ("default", Shape(2_000_000, 32, 64), our_variant("CoresetKMeans"), GPUKM, 5.0),
 ]
-_WITHOUT_PEERS = [
-    _ours("ISODATA", max_std=1e9, min_distance=0),
-    _ours("ConstrainedKMeans"),
-    *(_ours("RobustKMeans", mode, robust_mode=mode) for mode in ("trim", "noise", "mestimator")),
-    _ours("MultiViewKMeans"),
+WITHOUT_PEERS = [
+    our_variant("ISODATA", max_std=1e9, min_distance=0),
+    our_variant("ConstrainedKMeans"),
+    *(
+        our_variant("RobustKMeans", mode, robust_mode=mode)
+        for mode in ("trim", "noise", "mestimator")
+    ),
+    our_variant("MultiViewKMeans"),
 ]
 
 
@@ -121,7 +135,7 @@ def variants(options: Options) -> Iterator[Case]:
     """Speed-up over each estimator's peer, in float32. SoftKMeans and BalancedKMeans make 20
     iterations from the same centres. The rest are default fits, with means over the seeds; the
     coreset's cost may be 2% higher."""
-    for operation, standard, ours, peer, target in _WITH_PEERS:
+    for operation, standard, ours, peer, target in WITH_PEERS:
         for shape, goal in options.targets({standard: target}).items():
             rounds = options.seeds if operation == "default" else 2
             mine, theirs = measured = race(
@@ -129,7 +143,7 @@ def variants(options: Options) -> Iterator[Case]:
             )
             name, tolerance = (
                 f"{ours.name[6:]} ({shape})",
-                _CORESET_TOLERANCE if peer is GPUKM else None,
+                CORESET_TOLERANCE if peer is GPUKM else None,
             )
             yield Case(name, measured, [speed_up(name, mine, [theirs], goal, tolerance)])
 
@@ -139,7 +153,7 @@ def overheads(options: Options) -> Iterator[Case]:
     same centres, set-up included. 2% of the rows are in a constraint. XMeans runs the plain fit."""
     for shape in options.targets(dict.fromkeys(_PLAIN_SHAPES)):
         task = _task("lloyd", shape, options.seed)
-        plain, *others = measured = race(task, [GPUKM, *_WITHOUT_PEERS], options.repeats)
+        plain, *others = measured = race(task, [GPUKM, *WITHOUT_PEERS], options.repeats)
         rows = [slow_down(f"{each.name[6:]} ({shape})", each, plain, 2.0) for each in others]
         yield Case(str(shape), measured, rows)
 
@@ -148,13 +162,13 @@ def growth(options: Options) -> Iterator[Case]:
     """Each estimator's time on ten times the rows ÷ its time on the shape, with iterations fixed
     where they can be. Memory is in the second table."""
     fixed = [
-        *_WITHOUT_PEERS[:3],
-        _WITHOUT_PEERS[-1],
-        _ours("SoftKMeans", beta=5.0),
-        _ours("BalancedKMeans"),
+        *WITHOUT_PEERS[:3],
+        WITHOUT_PEERS[-1],
+        our_variant("SoftKMeans", beta=5.0),
+        our_variant("BalancedKMeans"),
     ]
     free = [
-        *map(_ours, ("BisectingKMeans", "XMeans", "MiniBatchKMeans", "CoresetKMeans")),
+        *map(our_variant, ("BisectingKMeans", "XMeans", "MiniBatchKMeans", "CoresetKMeans")),
         _streams(2000)[0],
     ]
     for shape in options.targets({_GROWTH_SHAPE: None}):

@@ -1,8 +1,10 @@
-"""What runs inside the process that times one library on one task."""
+"""What runs inside the process that times one library."""
 
 import dataclasses
+import sys
 import time
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from bench.cpu.libraries import Call, Library, Outcome, Task, blas_kernel
 from bench.meters import peak_rise, share_taken_by_others
@@ -10,9 +12,8 @@ from bench.meters import peak_rise, share_taken_by_others
 _WARM_UP_SECONDS = 1.5
 """gpukm leaves small jobs to NumPy until they have cost as much as loading Numba would."""
 
-_LONG_SECONDS = 5.0
-
-_call: Call
+_rows: Any = None
+_calls: dict[int, Call] = {}
 
 
 class Sample(NamedTuple):
@@ -20,53 +21,63 @@ class Sample(NamedTuple):
     outcome: Outcome
     other_load: float | None = None
     """The share of this process's cores that other processes took meanwhile."""
+    peak_bytes: int | None = None
 
 
-def first_call(library: Library, task: Task) -> tuple[float, str | None]:
-    """The seconds from before the import to the first result, and the BLAS kernel in use."""
-    global _call
-    task = dataclasses.replace(task, X=task.X.copy())  # Unpickled rows can be misaligned.
-    start = time.perf_counter()
-    _call = library.prepare(task, library.divergence)
-    _call(0)
-    seconds = time.perf_counter() - start
-    loaded = time.perf_counter()
-    while (
-        seconds < _LONG_SECONDS
-        and time.perf_counter() - loaded < _WARM_UP_SECONDS - _timed(0).seconds
-    ):
-        pass
-    _wait_until_idle()
-    return seconds, library.blas_owner and blas_kernel(library.blas_owner)
+def hold(X: Any) -> None:
+    """Keep the rows of the tasks to come."""
+    global _rows
+    _calls.clear()
+    _rows = X.copy()  # Unpickled rows can be misaligned.
 
 
-def warm_call(seed: int, burst_seconds: float) -> Sample:
+def prepare(slot: int, library: Library, task: Task) -> str | None:
+    """Import the library and set up its call. Returns the BLAS kernel in use."""
+    _calls[slot] = library.prepare(dataclasses.replace(task, X=_rows), library.divergence)
+    return library.blas_owner and blas_kernel(library.blas_owner)
+
+
+def first_call(library: Library, task: Task) -> Sample:
+    """From before the import to the first result."""
+
+    def call(seed: int) -> Outcome:
+        prepare(0, library, task)
+        return _calls[0](seed)
+
+    sample, load = share_taken_by_others(partial(_timed, call, 0))
+    return sample._replace(other_load=load)
+
+
+def load_kernels(slot: int) -> None:
+    """Repeat one of gpukm's calls until it turns to Numba, as a working process would have."""
+    end = time.perf_counter() + _WARM_UP_SECONDS
+    while "gpukm.backends.cpu.backend" not in sys.modules and time.perf_counter() < end:
+        _calls[slot](0)
+    wait_until_idle()
+
+
+def measure(slot: int, seed: int, burst_seconds: float, memory: bool) -> Sample:
     """The best of as many calls as begin within `burst_seconds`, and of at least one."""
 
     def burst() -> Sample:
-        start, best = time.perf_counter(), _timed(seed)
+        start, best = time.perf_counter(), _timed(_calls[slot], seed)
         while time.perf_counter() < start + burst_seconds:
-            best = min(best, _timed(seed), key=lambda sample: sample.seconds)
+            best = min(best, _timed(_calls[slot], seed), key=lambda sample: sample.seconds)
         return best
 
-    best, load = share_taken_by_others(burst)
-    _wait_until_idle()
-    return best._replace(other_load=load)
+    metered = partial(share_taken_by_others, burst)
+    (best, load), peak = peak_rise(metered) if memory else (metered(), None)
+    wait_until_idle()
+    return best._replace(other_load=load, peak_bytes=peak)
 
 
-def warm_call_with_memory(seed: int, burst_seconds: float) -> tuple[Sample, int | None]:
-    """`warm_call`, and how far resident memory rose during it."""
-    return peak_rise(lambda: warm_call(seed, burst_seconds))
-
-
-def _timed(seed: int) -> Sample:
+def _timed(call: Call, seed: int) -> Sample:
     start = time.perf_counter()
-    outcome = _call(seed)
-    seconds = time.perf_counter() - start
-    return Sample(seconds, outcome)
+    outcome = call(seed)
+    return Sample(time.perf_counter() - start, outcome)
 
 
-def _wait_until_idle() -> None:
+def wait_until_idle() -> None:
     """Thread pools spin for a while after their work, on cores that the next library needs."""
     for _ in range(50):
         before = time.process_time()

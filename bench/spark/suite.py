@@ -1,86 +1,74 @@
 """What the Spark benchmark compares, and the target for each comparison."""
 
-import multiprocessing
-import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from bench import referee
 from bench.cpu.suites import Case, Options
-from bench.problems import Shape, overlapping_clusters
-from bench.results import Measurement, describe, slow_down, speed_up
-from bench.spark import worker
+from bench.problems import ITERATIONS, Shape, overlapping_clusters
+from bench.results import Measurement, slow_down, speed_up
+from bench.spark.cluster import Cluster, clusters
+from bench.spark.worker import Effort
 
 _SHAPES = Shape(500_000, 32, 64), Shape(200_000, 128, 256)
-_FILES = 4
-_WAYS: dict[str, tuple[str, dict[str, Any]]] = {
-    "gpukm resident": ("gpukm", {}),
-    "gpukm by jobs": ("gpukm", {"executionMode": "jobs"}),
-    "MLlib": ("mllib", {}),
-    "MLlib, random seeds": ("mllib", {"initMode": "random", "solver": "row"}),
-    "MLlib, random seeds, blocks": ("mllib", {"initMode": "random", "solver": "block"}),
+_WARM_UP = Shape(20_000, 32, 16)
+_RESIDENT, _TUNED, _BY_JOBS = 15.0, 8.0, 2.5
+_WAYS = {
+    "gpukm resident": {"executionMode": "resident"},
+    "gpukm by jobs": {"executionMode": "jobs"},
+    "MLlib": {},
+    "MLlib, random seeds": {"initMode": "random", "solver": "row"},
+    "MLlib, random seeds, blocks": {"initMode": "random", "solver": "block"},
 }
+_SECONDS_A_WAY = 12.0
 
 
 def spark(options: Options) -> Iterator[Case]:
     """A fit of 20 iterations, seeding included, and `transform`, on cached ML vectors in local[2]:
-    speed-up over MLlib. The values fill a double's digits. Each row has a Spark of its own, whose
-    first fit is the first call. Extra memory is that of the driver's Python process."""
-    shapes = options.targets(dict.fromkeys(_SHAPES, 1.0))
-    for number, (shape, standard) in enumerate(shapes.items()):
-        with _stored(shape) as stored:
-            fits, transforms = zip(*(_measure(way, *stored, options) for way in _WAYS), strict=True)
-        resident, by_jobs, default, *tuned = fits
-        rows = [
-            speed_up(f"{shape} resident", resident, [default], standard and 15.0),
-            speed_up(f"{shape} resident, tuned peer", resident, tuned, standard and 8.0),
-            speed_up(f"{shape} by jobs", by_jobs, [default], standard and 2.5),
-        ]
-        yield Case(str(shape), list(fits), rows)
-        ours, theirs, name = transforms[0], transforms[2], f"{shape} transform"
-        yield Case(name, [ours, theirs], [speed_up(name, ours, [theirs], standard)])
-        if number == 0:
-            larger = shape._replace(n=10 * shape.n)
-            with _stored(larger) as stored:
-                grown, _ = _measure("gpukm resident", *stored, options)
-            name = f"{larger}: ten times the rows"
-            yield Case(name, [grown], [slow_down(name, grown, resident, 10.0)])
-
-
-@contextmanager
-def _stored(shape: Shape) -> Iterator[tuple[Path, np.ndarray, int]]:
-    X = overlapping_clusters(shape).astype(np.float64)
-    X *= np.pi / 3  # gpukm would halve the size of doubles that float32 can hold.
-    with tempfile.TemporaryDirectory() as folder:
-        for number, part in enumerate(np.array_split(X, _FILES)):
-            cuts = np.arange(0, part.size + 1, shape.d, dtype=np.int32)
-            table = pa.table({"values": pa.ListArray.from_arrays(cuts, part.ravel())})
-            pq.write_table(table, f"{folder}/{number}.parquet", 50_000, use_dictionary=False)
-        yield Path(folder), X, shape.k
+    speed-up over MLlib. The values fill a double's digits. Each library has a Spark of its own,
+    warmed by a small fit in each of its ways. Extra memory is that of the driver's Python."""
+    effort = Effort(options.repeats, _SECONDS_A_WAY)
+    with clusters() as (ours, mllib):
+        for cluster, prefix in (ours, "gpukm"), (mllib, "MLlib"):
+            cluster.hold(overlapping_clusters(_WARM_UP))
+            for way in _WAYS:
+                if way.startswith(prefix):
+                    _fit(cluster, way, _WARM_UP, Effort(1, 1))
+        shapes = options.targets(dict.fromkeys(_SHAPES, 1.0))
+        for number, (shape, standard) in enumerate(shapes.items()):
+            fits, transforms = _measure(ours, mllib, shape, effort)
+            resident, by_jobs, default, *tuned = fits
+            rows = [
+                speed_up(f"{shape} resident", resident, [default], standard and _RESIDENT),
+                speed_up(f"{shape} resident, tuned peer", resident, tuned, standard and _TUNED),
+                speed_up(f"{shape} by jobs", by_jobs, [default], standard and _BY_JOBS),
+            ]
+            yield Case(str(shape), fits, rows)
+            name = f"{shape} transform"
+            yield Case(name, transforms, [speed_up(name, transforms[0], transforms[1:], standard)])
+            if number == 0:
+                ours.hold(overlapping_clusters(larger := shape._replace(n=10 * shape.n)))
+                grown = _fit(ours, "gpukm resident", larger, effort._replace(calls=1))
+                name = f"{larger}: ten times the rows"
+                yield Case(name, [grown], [slow_down(name, grown, resident, 10.0)])
 
 
 def _measure(
-    way: str, folder: Path, X: np.ndarray, k: int, options: Options
-) -> tuple[Measurement, Measurement]:
-    """The fit, and the transform."""
-    try:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            found = process.submit(worker.measure, folder, k, *_WAYS[way], options.repeats).result()
-        if way == "gpukm resident" and found.mode != "resident":
-            raise RuntimeError(f"The fit ran as {found.mode}.")
-    except Exception as error:
-        return Measurement(way, error=describe(error)), Measurement(way, error=describe(error))
-    cost = referee.cost(X, found.centers, "squared_euclidean")
-    fit, transform = (
-        Measurement(way, t.first, min(t.samples), t.samples, t.other_load, t.peak_bytes, cost=cost)
-        for t in (found.fit, found.transform)
-    )
-    fit.iterations = found.iterations
-    return fit, transform
+    ours: Cluster, mllib: Cluster, shape: Shape, effort: Effort
+) -> tuple[list[Measurement], list[Measurement]]:
+    """The fits in the order of `_WAYS`, and each library's transform."""
+    X = overlapping_clusters(shape)
+    ours.hold(X)
+    mllib.hold(X)
+    resident = _fit(ours, "gpukm resident", shape, effort)
+    blocks = _fit(mllib, "MLlib, random seeds, blocks", shape, effort)
+    by_jobs = _fit(ours, "gpukm by jobs", shape, effort)
+    default = _fit(mllib, "MLlib", shape, effort)
+    # It matters only if it is the faster of the two tuned ways.
+    limit = blocks.seconds and 1.05 * blocks.seconds
+    by_rows = _fit(mllib, "MLlib, random seeds", shape, effort._replace(limit=limit))
+    transforms = [ours.use("gpukm", "transform", effort), mllib.use("MLlib", "transform", effort)]
+    return [resident, by_jobs, default, by_rows, blocks], transforms
+
+
+def _fit(cluster: Cluster, way: str, shape: Shape, effort: Effort) -> Measurement:
+    kind = "GeneralizedKMeans" if way.startswith("gpukm") else "KMeans"
+    return cluster.fit(way, kind, {"k": shape.k, "maxIter": ITERATIONS} | _WAYS[way], effort)
