@@ -144,7 +144,8 @@ def wide(options: Options) -> Iterator[Case]:
 
 
 def _each_operation(name: str, shape: Shape, tiny: bool, options: Options) -> Iterator[Case]:
-    uses = [use for use in ("fit", *USES) if not (tiny and use == "predict one row")]
+    left_out = ["predict one row"] * tiny + ["metrics"] * (name == "TimeSeriesKMeans")  # No mean.
+    uses = [use for use in ("fit", *USES) if use not in left_out]
     cases = {use: case for use in uses if options.wants(case := f"{name} {use} ({shape})")}
     if not cases:
         return
