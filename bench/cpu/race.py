@@ -26,7 +26,7 @@ class Pace(NamedTuple):
     burst: float = 0.1
     """For a turn. One call of a millisecond would mostly time the waking of a core."""
     rounds: float = 4.0
-    """For repeating the same work."""
+    """For repeating the same work. With 0, a long first call of ours counts too."""
     seeds: float = 10.0
     """For one library's seeds."""
     patience: float = 15.0
@@ -103,7 +103,7 @@ class _Runner:
         module = self.library.module
         with _reporting(self._result):
             sample = self._measure(0, 0.0, self._pace.memory, _COMPILING_SECONDS.get(module, 0))
-            if module == "gpukm":
+            if module == "gpukm" and self._pace.rounds:
                 self._process.ask(worker.load_kernels, self._slot)
             elif sample and sample.seconds > _LONG_SECONDS and module not in _COMPILING_SECONDS:
                 self._samples.append(sample)

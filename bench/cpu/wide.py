@@ -220,5 +220,5 @@ def _seeding(shape: Shape, options: Options) -> Iterator[Case]:
         replace(SCIKIT_LEARN, prepare=partial(_seed, "sklearn.cluster.KMeans")),
     ]
     task = Task("default", overlapping_clusters(shape, options.seed), np.empty((shape.k, 0)))
-    ours, peer = measured = race(task, libraries, 1, BRISK)
+    ours, peer = measured = race(task, libraries, 1, BRISK._replace(rounds=0))
     yield Case(case, measured, [speed_up(case, ours, [peer], PROMISE)])

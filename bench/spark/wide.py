@@ -18,7 +18,7 @@ _OTHER_WORK = "KernelKMeans", "SpectralClustering", "TimeSeriesKMeans", "Informa
 
 _USES = "transform", "predict one row", "silhouette", "save and load"
 _OURS, _THEIRS = Effort(3, 1.0), Effort(3, 4.0)
-_FIRST = Effort(3, 20.0)
+_FIRST = Effort(8, 20.0)
 """The plain fit comes first, and has a new Spark to warm."""
 
 
