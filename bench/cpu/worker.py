@@ -52,7 +52,8 @@ def load_kernels(slot: int) -> None:
     """Repeat one of gpukm's calls until it turns to Numba, as a working process would have."""
     end = time.perf_counter() + _WARM_UP_SECONDS
     while "gpukm.backends.cpu.backend" not in sys.modules and time.perf_counter() < end:
-        _calls[slot](0)
+        for _ in range(2):  # The call that turns may do so midway, and leave kernels unloaded.
+            _calls[slot](0)
     wait_until_idle()
 
 
