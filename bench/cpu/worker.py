@@ -12,6 +12,9 @@ from bench.meters import peak_rise, share_taken_by_others
 _WARM_UP_SECONDS = 1.5
 """gpukm leaves small jobs to NumPy until they have cost as much as loading Numba would."""
 
+_SHORT_SECONDS = 0.2
+"""A call this short is made twice: a new seed can need a kernel that is not yet loaded."""
+
 _rows: Any = None
 _calls: dict[int, Call] = {}
 
@@ -62,8 +65,10 @@ def measure(slot: int, seed: int, burst_seconds: float, memory: bool) -> Sample:
 
     def burst() -> Sample:
         start, best = time.perf_counter(), _timed(_calls[slot], seed)
-        while time.perf_counter() < start + burst_seconds:
+        again = burst_seconds > 0 and best.seconds < _SHORT_SECONDS
+        while again or time.perf_counter() < start + burst_seconds:
             best = min(best, _timed(_calls[slot], seed), key=lambda sample: sample.seconds)
+            again = False
         return best
 
     metered = partial(share_taken_by_others, burst)
