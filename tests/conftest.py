@@ -82,6 +82,13 @@ def int16(numba, monkeypatch):
 
 
 @pytest.fixture
+def int8(int16, monkeypatch):
+    """The same for the 8-bit stage, where the processor has it."""
+    cascade = importlib.import_module("gpukm.backends.cpu.cascade")
+    monkeypatch.setattr(cascade, "row_times", lambda k, d: {8: 0, 16: 1e18, 32: 0})
+
+
+@pytest.fixture
 def nvrtc():
     """Skips a test that compiles for a real GPU where the compiler is missing."""
     if not _has_nvrtc():

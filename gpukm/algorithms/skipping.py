@@ -12,9 +12,11 @@ from gpukm.backends import Backend
 from gpukm.backends.rows import Rows
 from gpukm.backends.slack import Gauge, Reassignment
 from gpukm.data import Block
+from gpukm.divergences.linear_form import Frame
 from gpukm.records import record
 
-_FIRST_REST, _LONGEST_REST = 3, 12
+_FIRST_REST, _LONGEST_REST = 3, 10
+_SAMPLE_ROWS = 512
 
 
 @record
@@ -25,47 +27,62 @@ class Skipping(Centres):
 
     def assign(self, block: Block, halt: Array | None = None) -> Array:
         backend, rows, k = block.backend, block.rows(self.geometry), len(self)
+        share = backend.worth_skipping(rows, k)
         # A row's length would take all its columns, and under a logarithm rare ones drift wildly.
         unsuited = rows.sparse and not (self.geometry.quadratic or self.geometry.manhattan)
-        share = backend.worth_skipping(rows, k)
         if k == 1 or unsuited or not (share or self.always):
             return super().assign(block, halt)
-        frame = rows.frame(centres := self.points)
-        known = rows.cache.get("slack", (frame, k), _Slack)
-        if known.rest and not self.always:
-            known.rest -= 1
-            return backend.assign(rows, centres, halt)
-        return known.assign(backend, rows, centres, share or 1.0, self.always)
+        centres = self.points
+        account = rows.cache.get("slack", (rows.frame(centres), k), _Account)
+        # Under L1 a row's earlier label saves time by itself.
+        always = self.always or self.geometry.manhattan
+        if always or account.last or account.looks_worthwhile(backend, rows, centres, share):
+            return account.assign(backend, rows, centres, share or 1.0, always)
+        return backend.assign(rows, centres, halt)
 
 
 @dataclass
-class _Slack:
+class _Account:
     last: Reassignment | None = None
+    centres: Array | None = None
+    """Those of the last plain assignment."""
     rest: int = _FIRST_REST
-    """The assignments to make plainly before the next try. Early ones move most centres far."""
-    next_rest: int = _FIRST_REST
+    """The plain assignments before the next look. Early ones move most centres far."""
+    looks: int = 0
+
+    def looks_worthwhile(self, backend: Backend, rows: Rows, centres: Array, share: float) -> bool:
+        """Whether under `share` of a sample would be due each time, at the present drift."""
+        before, self.centres, self.rest = self.centres, centres, self.rest - 1
+        if self.rest >= 0 or before is None:
+            return False
+        self.rest, self.looks = min(_FIRST_REST + self.looks, _LONGEST_REST), self.looks + 1
+        frame = rows.frame(centres)
+        sample = rows.part(slice(None, None, 1 + len(rows) // _SAMPLE_ROWS), same_frame=True)
+        backend.reassign(sample, centres, work := _blank(backend, sample, frame, centres))
+        losses = work.gauge.losses(frame.form(before), work.form)[work.labels]
+        return float(backend.xp.where(work.slack > losses, losses / work.slack, 1.0).mean()) < share
 
     def assign(
         self, backend: Backend, rows: Rows, centres: Array, share: float, always: bool
     ) -> Array:
         """If more than `share` of the rows are due, it is quicker to assign them all."""
-        xp, frame, last = backend.xp, rows.frame(centres), self.last
-        self.last, form = None, frame.form(centres)  # An error must leave no half-spent slack.
+        frame, last, self.last = rows.frame(centres), self.last, None  # An error leaves no slack.
         if last is None:
-            per_row = xp.empty(len(rows), dtype="int32"), xp.empty(len(rows), dtype="float32")
-            work = Reassignment(form, Gauge.of(frame), *per_row, None, False)
+            work = _blank(backend, rows, frame, centres)
         else:
+            form = frame.form(centres)
             due = backend.spend(last.slack, last.labels, last.gauge.losses(last.form, form))
             few = len(due) <= share * len(rows)
-            if not (few or always or rows.geometry.manhattan) and last.due is None:
-                self.rest, self.next_rest = (
-                    self.next_rest - 1,
-                    min(2 * self.next_rest, _LONGEST_REST),
-                )
+            if not (few or always) and last.due is None:
                 return backend.assign(rows, centres)
-            index = due if few else None
-            work = Reassignment(form, last.gauge, last.labels.copy(), last.slack, index, True)
+            labels = last.labels.copy()
+            work = Reassignment(form, last.gauge, labels, last.slack, due if few else None, True)
         if work.due is None or len(work.due):
             backend.reassign(rows, centres, work)
         self.last = work
         return work.labels
+
+
+def _blank(backend: Backend, rows: Rows, frame: Frame, centres: Array) -> Reassignment:
+    labels, slack = (backend.xp.empty(len(rows), dtype=dtype) for dtype in ("int32", "float32"))
+    return Reassignment(frame.form(centres), Gauge.of(frame), labels, slack, None, False)

@@ -84,8 +84,9 @@ class SparkParameters:
 class Strategy:
     assignment_strategy: str = parameter(
         "auto",
-        one_of("auto", "broadcast", "cross_join"),
-        "broadcast (which auto chooses) uses gpukm's kernels; cross_join uses Spark SQL, for "
+        one_of("auto", "broadcast", "accelerated", "cross_join"),
+        "broadcast scores every row in gpukm's kernels. accelerated skips rows whose label cannot "
+        "have changed, and auto does so where it saves time. cross_join uses Spark SQL, for "
         "squared_euclidean only. The labels are the same.",
     )
 
@@ -176,6 +177,9 @@ class DerivedParams(Params):
         }
         if "init" in values:
             values["init"] = self._get("initialCenters") or values["init"]
+        if "assignmentStrategy" in self._specs:
+            strategy = self._get("assignmentStrategy")
+            values["algorithm"] = strategy if strategy in ("auto", "accelerated") else "lloyd"
         return self._parameters(**from_json(values))
 
     def _adopt(self, values: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ import pytest
 from gpukm.backends.cpu import cascade, int16
 from gpukm.backends.cpu.assign import assign_int16_rows
 from gpukm.backends.cpu.backend import NumbaBackend
+from gpukm.backends.cpu.bounds import NO_MARGINS
 from gpukm.backends.cpu.source import Source
 from gpukm.backends.cpu.vectors import HAS_PAIR_PRODUCTS
 from gpukm.backends.rows import Rows
@@ -20,7 +21,7 @@ def first_stage(values, centres):
     copy, labels, listed = int16.blank_rows(n, d), np.empty(n, np.int32), np.empty(n, np.intp)
     int16.quantise_rows(Source.of(values), (frame.shift, frame.row_scale, 0.0), n, copy)
     packed = int16.pack_centres(frame.form(centres))
-    left = assign_int16_rows(copy, packed, float64_noise(d), labels, listed)
+    left = assign_int16_rows(copy, packed, float64_noise(d), labels, listed, NO_MARGINS)
     return labels, ~np.isin(np.arange(n), listed[:left])
 
 
@@ -75,4 +76,4 @@ def test_a_copy_that_decides_too_little_is_given_up(monkeypatch):
     values = np.random.default_rng(0).normal(size=(20_000, 8))
     values[::2] += 1e5  # Two groups so far apart that 16 bits cannot see within both.
     values[1::4] -= 1e5
-    assert count_roundings(monkeypatch, NumbaBackend(2**17), Rows(values), values[:100], 4) == 1
+    assert 0 < count_roundings(monkeypatch, NumbaBackend(2**17), Rows(values), values[:100], 4) <= 1

@@ -1,0 +1,77 @@
+"""The 8-bit stage gives the labels of the direct formula, and steps aside where it cannot help."""
+
+import numpy as np
+import pytest
+
+from gpukm.backends.cpu import cascade
+from gpukm.backends.cpu import filter as int8_filter
+from gpukm.backends.cpu.backend import NumbaBackend
+from gpukm.backends.cpu.bounds import NO_MARGINS
+from gpukm.backends.cpu.int8 import Axes, Int8Rows
+from gpukm.backends.cpu.source import NO_ROWS, Source
+from gpukm.backends.cpu.vectors import HAS_QUAD_PRODUCTS
+from gpukm.backends.rows import Rows
+from tests import samples
+from tests.backends.cpu.test_int16 import nearest
+from tests.backends.test_assignment import COSTS, DTYPES, Scene
+
+needs_vnni = pytest.mark.skipif(not HAS_QUAD_PRODUCTS, reason="this processor lacks VNNI")
+
+
+def filtered(values, centres, trusting=False):
+    """Labels, which of them are decided, and the re-checks for each row."""
+    frame, source, n = Rows(values).frame(centres), Source.of(values), len(values)
+    axes, labels, listed = Axes.of(frame), np.empty(n, np.int32), np.empty(n, np.intp)
+    rows, packed = Int8Rows.of(source, n, axes), int8_filter.pack_centres(frame.form(centres))
+    if trusting:
+        rows.errors[:] = rows.lengths[:] = 0
+    arguments = rows, source, axes, packed, NO_ROWS, labels, listed, NO_MARGINS
+    left, rechecks = int8_filter.filter_rows(*arguments)
+    return labels, ~np.isin(np.arange(n), listed[:left]), rechecks / n
+
+
+@needs_vnni
+@pytest.mark.parametrize(("d", "k"), [(1, 2), (17, 63), (64, 65), (130, 300), (5, 1500)])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_nearly_all_rows_are_decided_by_a_few_rechecks(d, k, dtype):
+    rng = np.random.default_rng(d)
+    values = (rng.normal(size=(1001, d)) + 1e4).astype(dtype)
+    centres = 0.5 * rng.normal(size=(k, d)) + 1e4
+    labels, decided, rechecks = filtered(values, centres)
+    np.testing.assert_array_equal(labels[decided], nearest(values, centres)[decided])
+    assert decided.mean() > 0.99
+    assert rechecks < 5
+
+
+@needs_vnni
+@pytest.mark.parametrize("d", [2, 3, 80])
+@pytest.mark.parametrize("apart", [1, int8_filter.LANES])
+def test_close_calls_fool_the_integers_but_not_their_bound(d, apart):
+    rng = np.random.default_rng(d)
+    centres = 4 * rng.normal(size=(4 * int8_filter.LANES, d))
+    centres[: 4 * apart : apart] /= 8  # The rivals are in different lanes, or all in one.
+    first = apart * rng.integers(3, size=20_000)
+    share = 0.5 + rng.normal(size=(20_000, 1)) * 10.0 ** rng.uniform(-9, -1, (20_000, 1))
+    values = (centres[first] * share + centres[first + apart] * (1 - share)).astype("float32")
+    (labels, decided, _), expected = filtered(values, centres), nearest(values, centres)
+    assert (filtered(values, centres, trusting=True)[0] != expected).sum() > 20
+    np.testing.assert_array_equal(labels[decided], expected[decided])
+    assert decided.mean() > 0.9
+
+
+@pytest.mark.parametrize("kind", samples.AWKWARD)
+@pytest.mark.parametrize(("name", "rule"), COSTS)
+def test_labels_are_the_argmin_of_the_direct_cost(int8, name, rule, kind):
+    for dtype in DTYPES:
+        with np.errstate(all="ignore"):
+            Scene(NumbaBackend(), name, rule, *samples.awkward(kind, name, dtype)).assert_assigned()
+
+
+@needs_vnni
+@pytest.mark.parametrize(("stretch", "kept"), [(1, True), (100, False)])
+def test_it_is_given_up_where_one_column_drowns_the_rest(stretch, kept):
+    values = np.random.default_rng(0).normal(size=(5000, 128))
+    values[:, 0] = stretch * np.sign(values[:, 0])
+    rows, centres = Rows(values), values[:512] * np.append(1, np.full(127, 0.5))
+    np.testing.assert_array_equal(NumbaBackend().assign(rows, centres), nearest(values, centres))
+    assert (cascade.first_stage(rows, 512) == 8) == kept
