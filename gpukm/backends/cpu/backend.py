@@ -15,6 +15,7 @@ from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
 from gpukm.backends.cpu.pairs import Planes, compare_coarsely, compare_finely
 from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
+from gpukm.backends.cpu.small import assign_directly
 from gpukm.backends.cpu.softmax import LANES, soft_sums
 from gpukm.backends.cpu.source import NO_ROWS, Source
 from gpukm.backends.cpu.sparse import direct, entropy, sums
@@ -41,6 +42,7 @@ from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, to_keys
 from gpukm.backends.reference.costs import PAIRWISE_PRECISION
 from gpukm.backends.reference.draws import Screening
+from gpukm.backends.reference.tables import is_plain
 from gpukm.backends.rows import Rows
 from gpukm.backends.slack import Reassignment
 from gpukm.divergences.geometry import Geometry
@@ -52,7 +54,9 @@ _SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
 _SOFT_RUN = 4096
 _FEWEST_INT8_BYTES = 2**21
-_FEWEST_TO_SKIP, _SLACK_CYCLES = 2**23, 3
+_FEWEST_TO_SKIP, _SLACK_CYCLES = 2**23, 4
+_FEW_TERMS = 2**19
+"""So little is sooner done by the direct formula than prepared for."""
 _FEW_ENTRIES = 2**19
 """One thread moves these in place sooner than several can stage them."""
 
@@ -136,6 +140,11 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
     def _assign(self, rows: Rows, centres: np.ndarray, halt: Any) -> np.ndarray:
         if rows.by_entries:
             return self._assign_entries(rows, centres, halt)
+        if is_plain(rows) and (len(rows) + 32) * centres.size <= _FEW_TERMS:
+            source = self._plan(rows, 1, None)[0].source or Source.of(rows.points())
+            centres = centres if centres.flags.carray else centres.copy()
+            labels = assign_directly(source, centres, rows.geometry.manhattan, len(rows))
+            return self._mend_zero_rows(rows, labels, None, 0)
         return self._cascade(rows, centres, None)
 
     def _cascade(self, rows: Rows, centres: np.ndarray, again: Reassignment | None) -> np.ndarray:

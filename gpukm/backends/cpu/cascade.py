@@ -37,7 +37,7 @@ def row_times(k: int, d: int) -> dict[int, float]:
     """Roughly the cycles that a row takes with AVX-512, by the bits of the first stage."""
     padded = k + -k % int8_filter.LANES
     return {
-        8: padded * (int8.pitch_for(d) / 128 + 0.15) + 110 + d / 4,
+        8: padded * (int8.pitch_for(d) / 128 + 0.15) + 130 + d / 1.5,
         16: k * (d / 64 + 0.14) + 1 + d / 8,
         32: k * (d / 32 + 0.11) + 3 + d / 1.5,
     }
@@ -164,7 +164,7 @@ class Cascade:
         times = row_times(self.k, d)
         spent = rechecks * (20 + d / 6) + left * times[32]
         # Rows whose slack has run out are the close calls, so they say little about the rest.
-        if not len(listed) and spent > (times[16] - times[8] + 50 + d / 4) * (len(labels) + 256):
+        if not len(listed) and spent > (times[16] - times[8] + 70 + d / 1.5) * (len(labels) + 256):
             self._given_up.add(8)
         return int(left)
 

@@ -13,6 +13,7 @@ from gpukm.backends.cpu.vectors import (
     load_like,
     load_one,
     load_panel,
+    load_some,
     prefetch,
     spread,
     store,
@@ -123,9 +124,16 @@ def read_block(source: Source, row: int, column: int, scale: float) -> Any:
         if len(source.singles):
             return convert(load_block(source.singles, offset), np.float64) * scale
         return load_block(source.doubles, offset) * scale
-    lanes = load_block(_LANE_NUMBERS, 0)
+    lanes, left = load_block(_LANE_NUMBERS, 0), source.width - column
     block = spread(1.0, lanes)
-    for lane in range(min(BLOCK, source.width - column)):
+    if source.column_step == 1:
+        offset = row * source.row_step + column
+        if len(source.singles):
+            block = convert(load_some(source.singles, offset, left), np.float64)
+        else:
+            block = load_some(source.doubles, offset, left)
+        return where(lanes < left, block * scale, 1.0)
+    for lane in range(min(BLOCK, left)):
         block = where(lanes == lane, read_value(source, row, column + lane) * scale, block)
     return block
 
@@ -209,8 +217,11 @@ def fill_panel(panel: Panel, source: Source, frame: Any) -> Any:
 def _transpose_strip(panel: Panel, source: Source, first: int, last: int) -> None:
     lanes = len(panel.rows)
     middle = max(first, min(last, whole_blocks(source)))
+    if middle > first:  # A last block can overlap the one before it.
+        middle = last
     for lane in range(0, lanes, BLOCK):
-        for column in range(first, middle, BLOCK):
+        for start in range(first, middle, BLOCK):
+            column = min(start, last - BLOCK)
             to = (column - first) * lanes + lane
             if len(source.singles):
                 transpose_block(source.singles, panel.starts, lane, column, panel.strip, to, lanes)

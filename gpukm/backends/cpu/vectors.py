@@ -338,6 +338,27 @@ def load_like(_: Any, array: Any, offset: Any, like: Any) -> Any:
 
 
 @intrinsic
+def load_some(_: Any, array: Any, offset: Any, count: Any) -> Any:
+    """A block of which only the first `count` elements are read. The rest are zero."""
+    vector = Vector(array.dtype, BLOCK)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        kind, word = context.get_value_type(vector), ir.IntType(32)
+        limits = _as_vector(context, builder, values[2], types.intp, Vector(types.int32, BLOCK))
+        mask = builder.icmp_signed("<", _indices(range(BLOCK)), limits)
+        operands = [_pointer(context, builder, array, values, kind), word(1), mask, kind(None)]
+        if binding.llvm_version_info >= (22,):  # The alignment is no longer an operand.
+            del operands[1]
+        signature = ir.FunctionType(kind, [operand.type for operand in operands])
+        name = f"llvm.masked.load.v{BLOCK}{kind.element.intrinsic_name}.p0"
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, name), operands
+        )
+
+    return vector(array, types.intp, types.intp), generate
+
+
+@intrinsic
 def load_one(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         to = context.get_value_type(array.dtype)

@@ -183,8 +183,8 @@ class Costs(Workbench):
         xp, k = self.xp, len(centres)
         if isinstance(index, slice):
             index = xp.arange(index.start, index.stop)
-        labels = xp.tile(xp.arange(k, dtype="int32"), len(index))
-        return self.paired(rows, centres, labels, xp.repeat(index, k)).reshape(-1, k).T
+        labels = xp.arange(k, dtype="int32")[None].repeat(len(index), axis=0).ravel()
+        return self.paired(rows, centres, labels, index.repeat(k)).reshape(-1, k).T
 
     def _bounded_costs(self, rows: Rows, centres: Array) -> Callable[[Any], tuple[Array, Array]]:
         """A function from rows to their costs and those costs' errors, a row for each centre."""

@@ -13,7 +13,7 @@ from gpukm.backends.cpu.tables.neighbours import shortlist_rows
 from gpukm.backends.cpu.tables.products import add_rows
 from gpukm.backends.cpu.tables.swaps import gains_of
 from gpukm.backends.csr import Csr
-from gpukm.backends.curves import Curve
+from gpukm.backends.curves import ROOT, Curve
 from gpukm.backends.reference.tables import Tables, is_plain
 from gpukm.backends.rows import Rows
 
@@ -37,17 +37,31 @@ class NumbaTables(Tables):
         if not is_plain(rows):
             super().fill_table(table, rows, centres, curve)
             return
-        manhattan, centres = rows.geometry.manhattan, np.require(centres, None, ["C", "W"])
-        bend = curve.shape, curve.scale * (1.0 if manhattan else 0.5)
 
         def fill(span: slice) -> None:
-            source = jobs.job(rows, span, None).read(rows, None)
-            fill_columns(source, centres, manhattan, *bend, table, span.start, span.stop)
+            _fill(table, rows, span, span.start, centres, curve)
 
         work = 4 * len(centres) * (rows.width + 16)
         self._spread(fill, len(rows), work, _PANEL_VALUES // rows.width)
         if rows.geometry.spherical:
             self._mend_zero_rows(rows, table.T, None, float(curve(np.ones(1))[0]))
+
+    def pairwise(
+        self, rows: Rows, centres: np.ndarray, dtype: str, as_distances: bool
+    ) -> np.ndarray:
+        if not is_plain(rows):
+            return super().pairwise(rows, centres, dtype, as_distances)
+        matrix, k = np.empty((len(rows), len(centres)), dtype), len(centres)
+        longest = min(2 * self.tile // k, 4 * _PANEL_VALUES // rows.width)
+        curve = Curve(ROOT, 2.0) if as_distances and rows.geometry.euclidean else Curve()
+
+        def fill(span: slice) -> None:
+            table = np.empty((k, span.stop - span.start), dtype)
+            _fill(table, rows, span, 0, centres, curve)
+            matrix[span] = table.T
+
+        self._spread(fill, len(rows), 4 * k * (rows.width + 16), longest)
+        return self._mend_zero_rows(rows, matrix, None)
 
     def add_product(
         self, out: np.ndarray, matrix: Csr, dense: np.ndarray, factor: float = 1.0
@@ -135,3 +149,17 @@ class NumbaTables(Tables):
         if len(labels) < len(centres):  # `paired` copies the centres that it is given.
             centres, labels = centres[labels], np.arange(len(labels), dtype=np.int32)
         return self.paired(rows, centres, labels, index)
+
+
+def _fill(
+    table: np.ndarray, rows: Rows, span: slice, start: int, centres: np.ndarray, curve: Curve
+) -> None:
+    """The columns of `table` from `start`, for a span of the rows."""
+    source, manhattan = jobs.job(rows, span, None).read(rows, None), rows.geometry.manhattan
+    bend, stop = (
+        (curve.shape, curve.scale * (1.0 if manhattan else 0.5)),
+        start + span.stop - span.start,
+    )
+    fill_columns(
+        source, np.require(centres, None, ["C", "W"]), manhattan, *bend, table, start, stop
+    )
