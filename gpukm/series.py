@@ -1,12 +1,16 @@
 """The costs between time series that TimeSeriesKMeans clusters by, as matrices.
 
-X and Y take every form that the estimator's X does. Each function gives a row for each series of X,
-and a column for each of Y, or of X again. The values are those of tslearn's `cdist_dtw`,
-`cdist_soft_dtw`, `cdist_soft_dtw_normalized` and `cdist_gak`, in float64.
+X and Y take every form that the estimator's X does, or are one series of plain numbers. Each
+function gives a row for each series of X, and a column for each of Y, or of X again. The values are
+those of tslearn's `cdist_dtw`, `cdist_soft_dtw`, `cdist_soft_dtw_normalized` and `cdist_gak`, in
+float64.
 """
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from gpukm.algorithms.assignment import write_distances
 from gpukm.algorithms.series.centres import Separations, Warped
@@ -56,10 +60,17 @@ def gak(
     return namespace(found).exp(found, out=found)
 
 
+def _several(X: Any) -> Any:
+    """X, or a collection of just X if it is itself a series."""
+    if getattr(X, "ndim", 0) == 1 and getattr(X.dtype, "kind", "O") in "biuf":
+        return X[None] if hasattr(X, "strides") else np.asarray(X)[None]
+    return [X] if isinstance(X, list | tuple) and X and isinstance(X[0], Real) else X
+
+
 def _distances(X: Any, Y: Any, kind: type[Warped], **parameters: Any) -> Array:
-    settings, rows = checked(SeriesParameters(**parameters)), read_series(X)
+    settings, rows = checked(SeriesParameters(**parameters)), read_series(_several(X))
     geometry = SeriesModel.geometry_for(settings, rows.channels)
-    others = rows if Y is None else read_series(Y, name="Y")
+    others = rows if Y is None else read_series(_several(Y), name="Y")
     series = (
         to_host(others.matrix).astype("float64").reshape(len(others.matrix), -1, others.channels)
     )

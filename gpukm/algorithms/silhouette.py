@@ -1,12 +1,12 @@
 """The silhouette (Rousseeuw, 1987) of a sample of the rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gpukm.algorithms.assignment import Centres, labels_of
 from gpukm.algorithms.sampling import Pick, race
-from gpukm.arrays import to_host
+from gpukm.arrays import Array, to_host
 from gpukm.backends import Backend
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, Dataset, step
@@ -15,8 +15,24 @@ _TILE_ROWS, _TILE_VALUES = 256, 2**22
 """The most rows that are made dense at once, and the most values in them."""
 
 
-def silhouette(dataset: Dataset, centres: Centres, count: int, key: int) -> float:
-    """The mean silhouette of `count` rows drawn at random, among themselves."""
+def _between_points(backend: Backend, rows: Rows) -> Iterator[Array]:
+    size = max(1, min(_TILE_ROWS, _TILE_VALUES // rows.width))
+    for start in range(0, len(rows), size):
+        tile = rows.points(slice(start, start + size))
+        yield backend.pairwise(rows, tile, "float64", rows.geometry.euclidean)
+
+
+def silhouette(
+    dataset: Dataset,
+    centres: Centres,
+    count: int,
+    key: int,
+    distances: Callable[[Backend, Rows], Iterator[Array]] = _between_points,
+) -> float:
+    """The mean silhouette of `count` rows drawn at random, among themselves.
+
+    `distances` gives their square table, a few columns at a time.
+    """
     pick = dataset.run(sample_labelled, centres, key, count)
     order = dataset.xp.argsort(pick.notes[:, 1])
     _, starts, sizes = np.unique(
@@ -28,7 +44,7 @@ def silhouette(dataset: Dataset, centres: Centres, count: int, key: int) -> floa
             f"{len(sizes)}. Use a larger sample, or another number of clusters."
         )
     within, between = np.empty(len(pick)), np.full(len(pick), np.inf)
-    each_cluster = _sums_of_distances(dataset.backend, pick.rows.part(order), starts + sizes)
+    each_cluster = _sums_of_runs(distances(dataset.backend, pick.rows.part(order)), starts + sizes)
     for start, size, sums in zip(starts, sizes, each_cluster, strict=True):
         members = slice(start, start + size)
         within[members] = sums[members] / (size - 1)
@@ -38,18 +54,16 @@ def silhouette(dataset: Dataset, centres: Centres, count: int, key: int) -> floa
     return float(np.nansum((between - within) / np.maximum(between, within)) / len(pick))
 
 
-def _sums_of_distances(backend: Backend, rows: Rows, ends: np.ndarray) -> Iterator[np.ndarray]:
-    """For each run of the rows, up to one of `ends`: every row's total distance from that run."""
-    size, sums = max(1, min(_TILE_ROWS, _TILE_VALUES // rows.width)), np.zeros(len(rows))
-    for start in range(0, len(rows), size):
-        tile = rows.points(slice(start, start + size))
-        distances = to_host(backend.pairwise(rows, tile, "float64", rows.geometry.euclidean))
-        cuts = ends[(ends > start) & (ends <= start + size)] - start
-        *finished, rest = np.split(distances, cuts, axis=1)
+def _sums_of_runs(tiles: Iterator[Array], ends: np.ndarray) -> Iterator[np.ndarray]:
+    """For each run of the columns, up to one of `ends`: every row's sum over that run."""
+    start, sums = 0, np.zeros(1)
+    for tile in map(to_host, tiles):
+        stop = start + tile.shape[1]
+        *finished, rest = np.split(tile, ends[(ends > start) & (ends <= stop)] - start, axis=1)
         for piece in finished:
             yield sums + piece.sum(axis=1)
-            sums = np.zeros(len(rows))
-        sums += rest.sum(axis=1)
+            sums = np.zeros(1)
+        start, sums = stop, sums + rest.sum(axis=1)
 
 
 @step(Pick.merge)

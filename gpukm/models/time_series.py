@@ -19,7 +19,8 @@ from gpukm.algorithms.series.barycentres import Barycentres
 from gpukm.algorithms.series.centres import SquaredDistances, Warped
 from gpukm.algorithms.series.fit import automatic_sigma, series_kmeans
 from gpukm.algorithms.series.problem import SeriesProblem
-from gpukm.algorithms.series.silhouette import series_silhouette
+from gpukm.algorithms.series.silhouette import between_series
+from gpukm.algorithms.silhouette import silhouette
 from gpukm.algorithms.survey import check_rows, check_weights
 from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
@@ -52,6 +53,7 @@ PASSES_A_STEP = 64
 """A pass that aligns series costs about this many plain ones for each of their steps."""
 
 _LARGEST_EXPONENT = 1e290
+_BLURRED = " Or gamma={:g} blurs series of this scale: lower it, or scale them up."
 
 
 def given_series(value: Any) -> np.ndarray:
@@ -172,18 +174,8 @@ class SeriesModel(KMeansModel):
     @classmethod
     def fit(cls, dataset: Dataset, settings: SimpleNamespace, **given: Any) -> Self:
         """`channels` must be given."""
-        began, k, seed = time.perf_counter(), settings.n_clusters, draw_seed(settings.random_state)
-        if dataset.size < k:
-            raise ValueError(
-                f"X has {dataset.size} series, fewer than the {k} clusters asked for. "
-                f"Lower n_clusters (n_samples={dataset.size})."
-            )
-        problem = SeriesProblem.from_input(dataset, cls.geometry_for(settings, **given))
-        assert isinstance(problem, SeriesProblem)
-        if problem.geometry.normalised and settings.sigma is None:
-            sigma = automatic_sigma(problem, derive(seed, "sigma"))
-            problem.geometry = replace(problem.geometry, sigma=sigma)
-        check_range(problem.geometry, problem.extent)
+        began, seed = time.perf_counter(), draw_seed(settings.random_state)
+        problem = _prepared(dataset, cls.geometry_for(settings, **given), settings, seed)
         start = _start(problem, settings, seed)
         rules = LloydRules(settings.max_iter, settings.tol, "cost", settings.empty_cluster)
         refine = settings.refine is True or (
@@ -215,13 +207,16 @@ class SeriesModel(KMeansModel):
 
     def warnings(self, settings: SimpleNamespace) -> Iterator[tuple[bool, str]]:
         for of_convergence, message in super().warnings(settings):
-            yield of_convergence, message.replace("distinct rows", "distinct shapes")
+            blurs = "distinct rows" in message and settings.kernel_type == "softdtw"
+            remedy = _BLURRED.format(self.geometry.gamma) if blurs else ""
+            yield of_convergence, message.replace("distinct rows", "distinct shapes") + remedy
 
     def mean_square_of(self, dataset: Dataset) -> float:
         return _mean_square(dataset, self._ready(dataset), check_weights(dataset))
 
     def silhouette(self, dataset: Dataset, count: int, seed: int) -> float:
-        return series_silhouette(dataset, self._ready(dataset), count, derive(seed, "silhouette"))
+        key = derive(seed, "silhouette")
+        return silhouette(dataset, self._ready(dataset), count, key, between_series)
 
     def _ready(self, dataset: Dataset) -> Warped:
         check_range(self.geometry, check_rows(dataset, self.geometry))
@@ -257,6 +252,23 @@ def checked_series(values: np.ndarray, geometry: Elastic, name: str) -> np.ndarr
     domain.check(points, name, owner)
     check_range(geometry, Extent(points, points, points))
     return rows
+
+
+def _prepared(
+    dataset: Dataset, geometry: Elastic, settings: SimpleNamespace, seed: int
+) -> SeriesProblem:
+    """The series, once they are checked and sigma is chosen."""
+    if dataset.size < (k := settings.n_clusters):
+        raise ValueError(
+            f"X has {dataset.size} series, fewer than the {k} clusters asked for. "
+            f"Lower n_clusters (n_samples={dataset.size})."
+        )
+    problem = SeriesProblem.from_input(dataset, geometry)
+    assert isinstance(problem, SeriesProblem)
+    if geometry.normalised and settings.sigma is None:
+        problem.geometry = replace(geometry, sigma=automatic_sigma(problem, derive(seed, "sigma")))
+    check_range(problem.geometry, problem.extent)
+    return problem
 
 
 def _start(problem: SeriesProblem, settings: SimpleNamespace, seed: int) -> Start:

@@ -30,6 +30,18 @@ def build(kernel="dtw", k=3, **changes):
     return TimeSeriesKMeans(k, **defaults | KERNELS[kernel] | changes)
 
 
+@pytest.mark.parametrize("form", [list, tuple, np.array])
+def test_plain_numbers_are_one_series(form):
+    one = form([0, 1, 1, 5])
+    assert series.dtw(one, form([0, 1, 3]), device="numpy").tolist() == [[2]]
+    assert series.dtw([[0, 1, 5], [0, 1, 2]], one, device="numpy").tolist() == [[0], [3]]
+
+
+def test_the_warning_names_a_gamma_that_blurs_all_shapes():
+    with pytest.warns(ConvergenceWarning, match="gamma=1 blurs"):
+        build("softdtw", gamma=None, device="numpy").fit([1e-30 * s[:6] for s in SHAPES])
+
+
 @pytest.mark.parametrize("window", [None, 2])
 def test_the_distances_are_tslearns(window):
     metrics = pytest.importorskip("tslearn.metrics")
