@@ -8,8 +8,9 @@ import numpy as np
 
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.sampling import Pick, sample_rows
-from gpukm.arrays import Array, to_host
+from gpukm.arrays import Array, namespace, to_host
 from gpukm.backends import Backend
+from gpukm.backends.csr import arrays_of
 from gpukm.backends.curves import Curve
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, Csr, step
@@ -17,6 +18,7 @@ from gpukm.divergences.geometry import Geometry
 
 _DENSE_VALUES = 2**22
 """The most values of sparse or very wide rows that are made into points at once."""
+_NARROW = 1024
 
 
 @dataclass
@@ -83,6 +85,27 @@ def weighted_rows(block: Block, geometry: Geometry, count: int) -> Pick:
     return pick if weights.all() else pick.take(xp.flatnonzero(weights))
 
 
+def distinct(held: Held) -> tuple[Held, np.ndarray]:
+    """One of each different row, with the weight of its copies; and which that is for each row."""
+    seen: dict[bytes, int] = {}
+    numbers = (seen.setdefault(key, len(seen)) for key in _spellings(held.values))
+    owners = np.fromiter(numbers, np.intp, len(held))
+    if len(seen) == len(held):
+        return held, owners
+    firsts = held.take(np.unique(owners, return_index=True)[1])
+    firsts.weights = np.bincount(owners, held.weights)
+    return firsts, owners
+
+
+def _spellings(matrix: Array | Csr) -> Iterator[bytes]:
+    """Bytes for each row, which are equal just where the rows are."""
+    if not isinstance(matrix, Csr):
+        return (row.tobytes() for row in to_host(matrix) + 0)  # Adding zero makes -0.0 into 0.0.
+    indptr, columns, values = map(to_host, arrays_of(matrix.trimmed()))
+    rows = zip(np.split(columns, indptr[1:-1]), np.split(values, indptr[1:-1]), strict=True)
+    return (at[row != 0].tobytes() + row[row != 0].tobytes() for at, row in rows)
+
+
 def require_room(backend: Backend, limit: int | None, needed: int, what: str, remedy: str) -> None:
     room = limit or backend.free_bytes()
     if needed > room:
@@ -101,8 +124,30 @@ def as_centres(others: Rows) -> Iterator[tuple[slice, Array]]:
         yield span, others.points(span)
 
 
+def _narrowed(rows: Rows, others: Rows) -> tuple[Rows, Rows]:
+    """Sparse rows without the columns that none of them uses, which add nothing to any cost.
+
+    The others are made dense, so for hashed text this is most of the work.
+    """
+    if not (rows.by_entries and others.by_entries) or rows.width < _NARROW:
+        return rows, others
+    first, second = rows.values.trimmed(), others.values.trimmed()
+    used = namespace(first.indices).zeros(rows.width, dtype="bool")
+    used[first.indices] = used[second.indices] = True
+    places = used.cumsum().astype("int32") - 1
+    if not 0 < (width := int(places[-1]) + 1) <= rows.width // 2:
+        return rows, others
+
+    def narrow(whole: Rows, own: Csr) -> Rows:
+        values = Csr(own.indptr, places[own.indices], own.values, width)
+        return Rows(values, whole.weights, whole.geometry, whole.scales)
+
+    return narrow(rows, first), narrow(others, second)
+
+
 def table_of(backend: Backend, rows: Rows, others: Rows, curve: Curve, dtype: str) -> Array:
     """`curve` of the cost of each of `rows`, along a row for each of `others`."""
+    rows, others = _narrowed(rows, others)
     table = backend.xp.empty((len(others), len(rows)), dtype=dtype)
     for span, centres in as_centres(others):
         backend.fill_table(table[span], rows, centres, curve)
@@ -112,6 +157,7 @@ def table_of(backend: Backend, rows: Rows, others: Rows, curve: Curve, dtype: st
 def nearest_among(backend: Backend, rows: Rows, others: Rows, m: int) -> tuple[Array, Array]:
     """The `m` nearest of `others` for each row, in order, and its costs from them."""
     xp, best = backend.xp, None
+    rows, others = _narrowed(rows, others)
     for span, centres in as_centres(others):
         labels, costs = backend.nearest(rows, centres, min(m, len(centres)))
         if best is not None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.algorithms.gram_lloyd import Gram, Partition, mean_shares
-from gpukm.algorithms.held import Held, nearest_among, table_of
+from gpukm.algorithms.held import Held, distinct, nearest_among, table_of
 from gpukm.algorithms.history import Course
 from gpukm.algorithms.kmeans import Start, kmeans
 from gpukm.algorithms.lloyd import LloydRules
@@ -166,16 +166,15 @@ def squared_lengths(shares: Csr, products: np.ndarray) -> np.ndarray:
 def choose_landmarks(held: Held, count: int, key: int) -> Held:
     """Up to `count` rows. Later ones are drawn by their cost from the earlier, so none is far."""
     places, masses, chosen = np.arange(len(held)), held.weights, np.zeros(0, np.intp)
-    for turn, size in enumerate(
-        map(len, np.array_split(range(count), min(count, _LANDMARK_DRAWS)))
-    ):
+    sizes = map(len, np.array_split(range(count), min(count, _LANDMARK_DRAWS)))
+    for turn, size in enumerate(sizes):
         if turn:
             costs = nearest_among(held.backend, held.rows, held.take(chosen).rows, 1)[1]
             masses = held.weights * to_host(costs)[:, 0]
         times = arrival_times(derive(key, turn), places, masses)
         first = smallest(times, size)
         chosen = np.union1d(chosen, first[times[first] < np.inf])
-    return held.take(chosen)
+    return distinct(held.take(chosen))[0]
 
 
 def automatic_gamma(held: Held, squared: bool, key: int) -> float:
@@ -184,8 +183,12 @@ def automatic_gamma(held: Held, squared: bool, key: int) -> float:
     pilot = held.take(places)
     curve = Curve(scale=2.0 if squared else 1.0)
     costs = to_host(table_of(held.backend, pilot.rows, pilot.rows, curve, "float64"))
-    masses, apart = np.outer(weights, weights), costs > 0
-    if not apart.any():
+    masses = np.outer(weights, weights)
+    if not costs.any():  # Nearly every row is a copy of one, so nearly every pair includes it.
+        common = pilot.rows.part(slice(1))
+        costs = to_host(table_of(held.backend, held.rows, common, curve, "float64"))[0]
+        masses = held.weights
+    if not (apart := costs > 0).any():
         return 1.0
     median = np.quantile(costs[apart], 0.5, weights=masses[apart], method="inverted_cdf")
     return _DECAY_AT_THE_MEDIAN / float(median)

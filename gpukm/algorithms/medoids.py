@@ -130,7 +130,9 @@ class MedoidSearch:
     def _table(self, held: Held) -> tuple[Array, float]:
         """The rows' distances from each other, and what 1 in it stands for."""
         if self.metric == "precomputed":
-            return held.among_themselves(entry_type(self.problem, self.metric, 0), True), 1.0
+            table = held.among_themselves(entry_type(self.problem, self.metric, 0), True)
+            _refuse_similarities(table)
+            return table, 1.0
         dtype = entry_type(self.problem, self.metric, len(held))
         typical = float(to_host(held.backend.paired(held.rows, held.rows.points(slice(1)))).max())
         low, high = _FLOAT32_RANGE
@@ -209,6 +211,16 @@ def entry_type(problem: Problem, metric: str, rows: int) -> str:
     if metric == "precomputed":
         return str(problem.dtype.name)
     return "float64" if rows <= _MOST_ROWS_IN_FLOAT64 else "float32"
+
+
+def _refuse_similarities(table: Array) -> None:
+    each = namespace(table).arange(len(table))
+    own = table[each, each]
+    if own.min() > 0 and (own > table.mean(axis=0)).all() and (own > table.min(axis=0)).all():
+        raise ValueError(
+            "With metric='precomputed', X must hold distances, but every row is further from "
+            "itself than from the others. For similarities use KernelKMeans or SpectralClustering."
+        )
 
 
 def _more_central(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, ...]:

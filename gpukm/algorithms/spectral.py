@@ -14,10 +14,8 @@ from scipy.sparse.csgraph import connected_components
 from gpukm.algorithms.affinity import Affinity
 from gpukm.algorithms.assignment import Centres, costs_of, labels_of
 from gpukm.algorithms.eigenvectors import lowest
-from gpukm.algorithms.held import Held
-from gpukm.arrays import Array, namespace, to_host
+from gpukm.arrays import Array, namespace
 from gpukm.backends import Backend
-from gpukm.backends.csr import arrays_of
 from gpukm.data import Block, Csr, step
 from gpukm.data.steps import nothing
 from gpukm.divergences.geometry import EUCLIDEAN
@@ -41,26 +39,6 @@ class Embedding(NamedTuple):
     """1 / (1 - λ) for each column."""
     components: int
     converged: bool
-
-
-def distinct(held: Held) -> tuple[Held, np.ndarray]:
-    """One of each different row, with the weight of its copies; and which that is for each row."""
-    *layout, values = map(to_host, arrays_of(held.values))
-    keys: Any = (row.tobytes() for row in values + 0)  # Adding zero makes -0.0 into 0.0.
-    if layout:
-        own = sparse.csr_array((values, layout[1], layout[0]), held.values.shape, copy=True)
-        own.eliminate_zeros()
-        parts = (np.split(array, own.indptr[1:-1]) for array in (own.indices, own.data))
-        keys = (
-            columns.tobytes() + entries.tobytes() for columns, entries in zip(*parts, strict=True)
-        )
-    seen: dict[bytes, int] = {}
-    owners = np.fromiter((seen.setdefault(key, len(seen)) for key in keys), np.intp, len(held))
-    if len(seen) == len(held):
-        return held, owners
-    firsts = held.take(np.unique(owners, return_index=True)[1])
-    firsts.weights = np.bincount(owners, held.weights)
-    return firsts, owners
 
 
 def embed(

@@ -139,10 +139,8 @@ class MedoidModel(PairwiseModel):
             )
             found, reason, course = min(runs, key=lambda run: run[0].costs.total)
         method, used = ("pam", None) if whole else ("clara", size)
-        first, further = (
-            seeding_of(settings, "k-means++"),
-            {"metric": metric, "medoids": found.numbers},
-        )
+        first = seeding_of(settings, "k-means++")
+        further = {"metric": metric, "medoids": found.numbers}
         return Outcome(first, reason, course, found.centres, found.costs, method, used, further)
 
     @classmethod

@@ -1,21 +1,21 @@
 """SpectralClustering: its parameters, its landmarks, and k-means on their embedding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from gpukm.algorithms.affinity import Affinity, graph_of
 from gpukm.algorithms.assignment import Centres
-from gpukm.algorithms.held import Held, hold, require_room
-from gpukm.algorithms.kmeans import Start, kmeans
+from gpukm.algorithms.held import Held, distinct, hold, require_room
+from gpukm.algorithms.kmeans import Clustering, Start, kmeans
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.scoring import cluster_costs
-from gpukm.algorithms.spectral import Embedded, Extension, distinct, embed, write_embedding
-from gpukm.arrays import to_host
+from gpukm.algorithms.spectral import Embedded, Embedding, Extension, embed, write_embedding
+from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.csr import arrays_of
 from gpukm.data import Block, Csr, Dataset, LocalDataset
@@ -47,6 +47,8 @@ _UNUSED = {
     ),
 }
 _BYTES_A_PLACE = 160
+_STRAYS = 0.01
+"""The share of the rows that the default epsilon is meant to leave short of neighbours."""
 
 
 @group
@@ -134,66 +136,41 @@ class SpectralModel(PairwiseModel):
         cls, problem: Problem, settings: SimpleNamespace, seed: int, embedding: bool = False
     ) -> Outcome:
         """With `embedding`, it also writes that column."""
-        dataset, backend = problem.dataset, problem.dataset.backend
-        size = min(cls.most_held(settings), problem.weighted_rows)
-        count = settings.num_eigenvectors or settings.n_clusters
-
-        def room(graph_bytes: int) -> None:
-            needed = graph_bytes + _BYTES_A_PLACE * size * min(count, size) // 2
-            what, remedy = f"The graph of {size:,} rows", "Lower n_landmarks, or make it sparser."
-            require_room(backend, settings.memory_limit, needed, what, remedy)
-
-        room(32 * size**2 if settings.affinity_type == "rbf" else 0)
-        held = hold(problem, size, derive(seed, "landmarks"))
-        if cls.takes_a_table(settings):
-            nodes, owners, affinity, graph = held, np.arange(size), None, _given_graph(held, room)
-        else:
-            nodes, owners = distinct(held)
-            reach = settings.gamma or settings.epsilon
-            affinity, graph = graph_of(
-                nodes, settings.affinity_type, settings.n_neighbors, reach, room
-            )
-        normalised = settings.laplacian_type != "unnormalized"
-        found = embed(backend, graph, nodes.weights, normalised, count, derive(seed, "block"))
-        landmarks = nodes if len(found.nodes) == len(nodes) else nodes.take(found.nodes)
-        further = _placing(affinity, landmarks, found.nodes, found.places, dataset.width)
-        further |= {
-            "affinity_type": settings.affinity_type,
-            "stretches": found.stretches,
-            "unit_rows": settings.laplacian_type == "symmetric",
-        }
+        dataset, size = problem.dataset, min(cls.most_held(settings), problem.weighted_rows)
+        graph = _embedded_graph(problem, settings, size, seed)
+        further = _placing(graph, settings, dataset.width)
         extension = _extension(dataset, SimpleNamespace(**further))
-        places = extension.finished(backend.put(found.places))
-        embedded = LocalDataset([Block(backend, places, backend.put(landmarks.weights))])
-        start = Start(settings.n_clusters, "auto", 2, settings.n_init, seed)
-        inner = Problem.from_input(embedded, EUCLIDEAN)
-        run = kmeans(inner, start, rules_of(settings), progress_of(settings))
+        places = extension.finished(dataset.backend.put(graph.embedding.places))
+        run = _cluster(graph.landmarks, places, settings, seed)
         # Every row has its place already, unless some were left out of the graph.
-        known = len(held) == dataset.size and landmarks is nodes
+        known = size == dataset.size and graph.owners is not None
+        spare = graph.landmarks.rows.points(dataset.xp.zeros(settings.n_clusters, dtype="int64"))
         rule = Embedded(
             problem.geometry,
-            problem.stored(held.rows.points(dataset.xp.zeros(start.k, dtype="int64"))),
+            problem.stored(spare),
             dataset.fresh_number(),
             run.centres.values,
-            places[backend.put(owners)] if known else extension,
+            places[dataset.backend.put(graph.owners)] if known else extension,
         )
         costs = cluster_costs(dataset, rule, problem.weights)
         if embedding:
             dataset.run(write_embedding, rule)
-        if affinity is None:
+        if cls.takes_a_table(settings):
             rule.values = _mean_ties(problem, rule)
-        further |= {"embedded_centres": to_host(run.centres.values)}
-        further |= {"components": int(found.components), "solved": bool(found.converged)}
+        further["embedded_centres"] = to_host(run.centres.values)
         method, used = ("exact", None) if size == problem.weighted_rows else ("landmarks", size)
         return Outcome(run.seeding, run.stop_reason, run.course, rule, costs, method, used, further)
 
     def warnings(self, settings: SimpleNamespace) -> Iterator[tuple[bool, str]]:
         yield from super().warnings(settings)
-        if self.components > (columns := self.places.shape[1]):
+        left_out = 1 - self.landmark_weights.sum() / self.weights.sum()
+        by_design = self.affinity_type == "epsilon" and not settings.epsilon and left_out < _STRAYS
+        if self.components > (columns := self.places.shape[1]) and not by_design:
             remedy = {"knn": "raise n_neighbors", "rbf": "lower gamma", "epsilon": "raise epsilon"}
             message = (
                 f"The graph falls into {self.components} pieces, more than {columns} eigenvectors "
-                f"tell apart. Raise n_clusters, or {remedy.get(self.affinity_type, 'add ties')}."
+                f"tell apart, so {max(left_out, 0):.1%} of it is left out. Raise n_clusters, or "
+                f"{remedy.get(self.affinity_type, 'add ties')}."
             )
             yield False, message
         if not self.solved:
@@ -214,23 +191,66 @@ class SpectralModel(PairwiseModel):
             super()._write(dataset, centres, column)
 
 
-def _placing(
-    affinity: Affinity | None, landmarks: Held, nodes: np.ndarray, places: np.ndarray, width: int
-) -> dict[str, Any]:
-    """The fields by which new rows are placed. A table has a column for every row of the fit."""
-    if affinity is None:
-        weights, every = np.zeros(width), np.zeros((width, places.shape[1]))
-        weights[landmarks.numbers], every[landmarks.numbers] = landmarks.weights, places
-        return {"reach": 0.0, "scales": None, "landmarks": None} | {
-            "landmark_weights": weights,
-            "places": every,
-        }
-    return {
+class _Graph(NamedTuple):
+    affinity: Affinity | None
+    """None if the ties were given."""
+    landmarks: Held
+    embedding: Embedding
+    owners: np.ndarray | None
+    """The landmark that each held row is a copy of; None if some pieces were left out."""
+
+
+def _embedded_graph(problem: Problem, settings: SimpleNamespace, size: int, seed: int) -> _Graph:
+    backend, count = problem.dataset.backend, settings.num_eigenvectors or settings.n_clusters
+
+    def room(graph_bytes: int) -> None:
+        needed = graph_bytes + _BYTES_A_PLACE * size * min(count, size) // 2
+        what, remedy = f"The graph of {size:,} rows", "Lower n_landmarks, or make it sparser."
+        require_room(backend, settings.memory_limit, needed, what, remedy)
+
+    room(32 * size**2 if settings.affinity_type == "rbf" else 0)
+    held = hold(problem, size, derive(seed, "landmarks"))
+    if SpectralModel.takes_a_table(settings):
+        nodes, owners, affinity, ties = held, np.arange(size), None, _given_graph(held, room)
+    else:
+        (nodes, owners), reach = distinct(held), settings.gamma or settings.epsilon
+        affinity, ties = graph_of(nodes, settings.affinity_type, settings.n_neighbors, reach, room)
+    normalised = settings.laplacian_type != "unnormalized"
+    found = embed(backend, ties, nodes.weights, normalised, count, derive(seed, "block"))
+    if len(found.nodes) == len(nodes):
+        return _Graph(affinity, nodes, found, owners)
+    return _Graph(affinity, nodes.take(found.nodes), found, None)
+
+
+def _cluster(landmarks: Held, places: Array, settings: SimpleNamespace, seed: int) -> Clustering:
+    backend = landmarks.backend
+    dataset = LocalDataset([Block(backend, places, backend.put(landmarks.weights))])
+    problem = Problem.from_input(dataset, EUCLIDEAN)
+    start = Start(settings.n_clusters, "auto", 2, settings.n_init, seed)
+    return kmeans(problem, start, rules_of(settings), progress_of(settings))
+
+
+def _placing(graph: _Graph, settings: SimpleNamespace, width: int) -> dict[str, Any]:
+    """The fields that the graph gives, by most of which new rows are placed."""
+    affinity, landmarks, found, _ = graph
+    common = {
+        "affinity_type": settings.affinity_type,
+        "stretches": found.stretches,
+        "unit_rows": settings.laplacian_type == "symmetric",
+        "components": int(found.components),
+        "solved": bool(found.converged),
+    }
+    if affinity is None:  # A table has a column for every row of the fit.
+        weights, places = np.zeros(width), np.zeros((width, found.places.shape[1]))
+        weights[landmarks.numbers], places[landmarks.numbers] = landmarks.weights, found.places
+        no_rows = {"reach": 0.0, "scales": None, "landmarks": None}
+        return common | no_rows | {"landmark_weights": weights, "places": places}
+    return common | {
         "reach": affinity.reach,
-        "scales": None if affinity.scales is None else affinity.scales[nodes],
+        "scales": None if affinity.scales is None else affinity.scales[found.nodes],
         "landmarks": kept_copy(landmarks.values),
         "landmark_weights": landmarks.weights.copy(),
-        "places": places,
+        "places": found.places,
     }
 
 
@@ -245,7 +265,7 @@ def _extension(dataset: Dataset, model: Any) -> Extension:
     return Extension(affinity, put(model.landmarks), *arrays, model.unit_rows)
 
 
-def _given_graph(held: Held, room: Any) -> Any:
+def _given_graph(held: Held, room: Callable[[int], None]) -> Any:
     """A tie in one direction counts in both, as in a graph of nearest neighbours."""
     if isinstance(held.values, Csr):
         room(80 * held.values.entries)

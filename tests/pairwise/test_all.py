@@ -220,3 +220,23 @@ def test_a_parameter_that_would_do_nothing_is_refused(kind, changes):
 def test_estimator_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
+
+
+_NOT_A_TABLE = dict.fromkeys(
+    ("check_clustering", "check_estimators_nan_inf"), "It passes plain rows in place of a table."
+)
+
+
+@parametrize_with_checks(
+    [
+        build("pam", metric="precomputed"),
+        build("gram", kernel="precomputed"),
+        build("knn", affinity_type="precomputed"),
+    ],
+    expected_failed_checks=lambda _: _NOT_A_TABLE,
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:The graph falls into")
+def test_estimator_checks_on_tables(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
+    check(estimator)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_circles
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 
 import gpukm
@@ -109,3 +110,17 @@ def test_a_precomputed_kernel_gives_the_same_clusters(device, tmp_path):
 def test_what_is_no_kernel_is_refused(rows, changes, words):
     with pytest.raises(ValueError, match=words):
         fitted("gram", rows, **changes)
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_gamma_follows_the_scale_when_nearly_all_rows_are_copies(scale):
+    rows = np.zeros((20_000, 2))
+    rows[[5, 900, 7000], 0] = scale * np.array([1, 2, 3])
+    model = fitted("gram", rows, n_clusters=2, n_landmarks=8)
+    assert model.gamma_ == pytest.approx(3 / (2 * scale) ** 2)
+
+
+def test_equal_rows_are_one_cluster_under_landmarks():
+    with pytest.warns(ConvergenceWarning, match="Only 1 distinct"):
+        model = fitted("gram", np.ones((50, 3)), init="auto", n_landmarks=40)
+    assert model.inertia_ == 0

@@ -132,3 +132,11 @@ def test_given_centres_and_a_custom_divergence(tmp_path):
 def test_a_bad_table_is_refused(table, words):
     with pytest.raises(ValueError, match=words):
         fitted("pam", table, metric="precomputed")
+
+
+def test_similarities_are_not_taken_for_distances(device):
+    X = samples.cloud()
+    with pytest.raises(ValueError, match="further from itself"):
+        fitted("pam", np.exp(-cdist(X, X)), metric="precomputed", device=device)
+    plain, raised = (fitted("pam", cdist(X, X) + by, metric="precomputed") for by in (0, 1))
+    assert raised.inertia_ == pytest.approx(plain.inertia_ + len(X))

@@ -116,6 +116,24 @@ def test_stray_rows_take_no_cluster_and_go_with_their_neighbours():
     assert references.same_partition(model.labels_, groups)
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_default_radius_does_not_warn_of_the_strays_that_it_makes():
+    X, groups = make_moons(400, noise=0.05, random_state=0)
+    X[:2], groups[:2] = [[-9, 2], [9, -1]], [0, 1]
+    model = fitted("epsilon", X, n_clusters=2)
+    assert model.n_connected_components_ > 2
+    assert references.same_partition(model.labels_, groups)
+
+
+def test_near_copies_are_reported_and_more_neighbours_join_them():
+    X, groups = blobs([[0, 0], [20, 0]], 10, 1.0)
+    X = X.repeat(12, axis=0) + np.random.default_rng(0).normal(0, 1e-6, (240, 2))
+    with pytest.warns(RuntimeWarning, match="20 pieces.*90.0% of it is left out.*n_neighbors"):
+        fitted("knn", X, n_clusters=2)
+    model = fitted("knn", X, n_clusters=2, n_neighbors=60)
+    assert references.same_partition(model.labels_, groups.repeat(12))
+
+
 def test_copies_of_rows_count_as_weight():
     X, copies = samples.cloud(), samples.whole_weights(60).astype(int) + 1
     model = fitted("knn", np.repeat(X, 9 * copies, axis=0))
