@@ -6,13 +6,13 @@ beside the centres.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from gpukm.algorithms.history import Course, largest_movement
 from gpukm.algorithms.kmeans import Clustering, Start, conclude
-from gpukm.algorithms.online import Running
+from gpukm.algorithms.online import IDLE_WEIGHT, Running
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.progress import Progress
 from gpukm.algorithms.sampling import rows_at, sample_rows
@@ -24,7 +24,6 @@ from gpukm.backends.rows import Rows
 _FETCH_VALUES, _FETCH_BATCHES = 2**22, 64
 _ROWS_TO_BE_SEEN = 10
 """Idle centres are looked for after this many rows for each cluster."""
-_IDLE_WEIGHT, _IDLE_GAIN = 0.01, 0.1
 
 
 @dataclass(frozen=True)
@@ -91,32 +90,21 @@ def _absorb(problem: Problem, state: Running, rows: Rows) -> tuple[Running, floa
     totals = backend.accumulate(rows, number_format, zeros, labels)
     weights: Array = rows.weights
     cost = float((backend.paired(rows, points, labels) * weights).sum())
-    return state.after(problem, totals, 1.0), cost, float(weights.sum())
+    state = state.after(problem, *backend.averages(number_format, totals), 1.0)
+    return state, cost, float(weights.sum())
 
 
 def _reassigned(
     problem: Problem, state: Running, rows: Rows, mean_cost: float, key: int
 ) -> Running:
-    """With idle centres moved to random rows: those that take few rows, and save them little.
-
-    scikit-learn looks at the first alone, and so gives up a small cluster however far off it is.
-    """
-    backend, geometry, weights = problem.dataset.backend, problem.geometry, state.weights
-    xp, points = backend.xp, geometry.points(state.centres)
-    if not len(idle := xp.flatnonzero(weights < _IDLE_WEIGHT * weights.max())):
+    """With idle centres moved to random rows."""
+    if not len(idle := state.idle(problem, lambda: mean_cost)):
         return state
-    gaps = backend.nearest(Rows(points[idle], None, replace(geometry, transform=None)), points, 2)[
-        1
-    ]
-    idle = idle[weights[idle] * gaps[:, 1] < _IDLE_GAIN * mean_cost * weights.mean()]
-    if not len(idle):
-        return state
-    index, times = backend.race(rows, None, key, 0, len(idle))
-    index = index[times < xp.inf]
+    index, times = problem.dataset.backend.race(rows, None, key, 0, len(idle))
+    index = index[times < math.inf]
     # With a little weight, a moved centre has time to find rows before it is judged again.
-    return state.moved(
-        problem, idle[: len(index)], rows.points(index), 2 * _IDLE_WEIGHT * weights.max()
-    )
+    weight = 2 * IDLE_WEIGHT * state.weights.max()
+    return state.moved(problem, idle[: len(index)], rows.points(index), weight)
 
 
 def _batches(problem: Problem, size: int, key: int) -> Iterator[Rows]:

@@ -5,19 +5,23 @@ With a decay a, a cluster of weight n and mean m takes a batch's weight W and me
     n ← a n + W,    m ← (a n m + W x) / (a n + W).
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpukm.algorithms.assignment import Centres
 from gpukm.algorithms.empty_clusters import pick_outsiders
 from gpukm.algorithms.problem import Problem
+from gpukm.algorithms.scoring import cluster_costs
 from gpukm.algorithms.seeding import off_the_boundary
-from gpukm.arrays import Array, to_host
+from gpukm.arrays import Array, namespace, to_host
+from gpukm.backends.rows import Rows
 from gpukm.divergences.geometry import Geometry
 
 _FORGOTTEN = 0.01
 """A cluster is dead once all its rows together count for less than this share of one new row."""
+IDLE_WEIGHT, _IDLE_GAIN = 0.01, 0.1
 
 
 @dataclass
@@ -32,17 +36,18 @@ class Running:
     def at(cls, geometry: Geometry, centres: Array, weights: Array) -> "Running":
         return cls(centres, geometry.lift(geometry.points(centres)), weights)
 
-    def after(self, problem: Problem, totals: Array, decay: float) -> "Running":
-        """With a batch's totals added."""
-        xp = problem.dataset.xp
-        added, averages = problem.dataset.backend.averages(problem.number_format, totals)
-        weights, took = decay * self.weights + added, (added > 0)[:, None]
-        share = (added / weights)[:, None]
-        means = xp.where(took, (1 - share) * self.means + share * averages, self.means)
+    def after(self, problem: Problem, added: Array, averages: Array, decay: float) -> "Running":
+        """With a batch added, given as each cluster's weight and mean lift."""
+        xp, weights = problem.dataset.xp, decay * self.weights + added
+        share, kept = (added / weights)[:, None], xp.flatnonzero(added == 0)
+        means = (1 - share) * self.means
+        means += share * averages
+        means[kept] = self.means[kept]
         centres = problem.stored(problem.geometry.unlift(means))
         if problem.geometry.spherical:
-            took = took & (means != 0).any(axis=1)[:, None]
-        return Running(xp.where(took, centres, self.centres), means, weights)
+            kept = xp.flatnonzero((added == 0) | (means == 0).all(axis=1))
+        centres[kept] = self.centres[kept]
+        return Running(centres, means, weights)
 
     def revived(self, problem: Problem, assigned: Centres, row_weight: float) -> "Running":
         """With each dead cluster moved to one of the rows that were farthest from their centres."""
@@ -50,9 +55,33 @@ class Running:
         if not len(dead := xp.flatnonzero(self.weights <= _FORGOTTEN * row_weight)):
             return self
         pick = problem.dataset.run(pick_outsiders, assigned, 2 * len(dead), None)
-        _, distinct = np.unique(to_host(pick.points), axis=0, return_index=True)
-        points = pick.points[xp.asarray(np.sort(distinct)[: len(dead)])]
+        points = _distinct(pick.points)[: len(dead)]
         return self.moved(problem, dead[: len(points)], points, 0.0)
+
+    def idle(self, problem: Problem, mean_cost: Callable[[], float]) -> Array:
+        """The clusters that take few rows, and save them little.
+
+        scikit-learn looks at the first alone, and so gives up a small cluster however far off.
+        """
+        backend, geometry, weights = problem.dataset.backend, problem.geometry, self.weights
+        if not len(light := backend.xp.flatnonzero(weights < IDLE_WEIGHT * weights.max())):
+            return light
+        points = geometry.points(self.centres)
+        own = Rows(points[light], None, replace(geometry, transform=None))
+        gaps = backend.nearest(own, points, 2)[1][:, 1]
+        return light[weights[light] * gaps < _IDLE_GAIN * mean_cost() * weights.mean()]
+
+    def employed(self, problem: Problem, assigned: Centres, key: int) -> "Running":
+        """With each idle cluster moved, weight and all, to a random row."""
+
+        def mean_cost() -> float:
+            costs = cluster_costs(problem.dataset, assigned, problem.weights)
+            return costs.total / float(costs.weights.sum())
+
+        if not len(idle := self.idle(problem, mean_cost)):
+            return self
+        points = _distinct(problem.dataset.run(pick_outsiders, assigned, len(idle), key).points)
+        return self.moved(problem, idle := idle[: len(points)], points, self.weights[idle])
 
     def moved(self, problem: Problem, clusters: Array, points: Array, weight: Array) -> "Running":
         """With some clusters started again at `points`."""
@@ -62,3 +91,8 @@ class Running:
         centres, means, weights = self.centres.copy(), self.means.copy(), self.weights.copy()
         centres[clusters], means[clusters], weights[clusters] = new.centres, new.means, weight
         return Running(centres, means, weights)
+
+
+def _distinct(points: Array) -> Array:
+    _, firsts = np.unique(to_host(points), axis=0, return_index=True)
+    return points[namespace(points).asarray(np.sort(firsts))]

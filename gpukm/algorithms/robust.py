@@ -15,7 +15,7 @@ from operator import add
 
 import numpy as np
 
-from gpukm.algorithms.assignment import Centres, costs_of, labels_of
+from gpukm.algorithms.assignment import Centres, costs_of, labels_of, totals_under
 from gpukm.algorithms.coverage import Seeds, coverage
 from gpukm.algorithms.kmeans_plus_plus import kmeans_plus_plus
 from gpukm.algorithms.problem import Problem
@@ -23,7 +23,7 @@ from gpukm.algorithms.quantiles import RowValues, quantile
 from gpukm.algorithms.rule import Rule
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.algorithms.seeding import Seeding, off_the_boundary, seed
-from gpukm.arrays import Array, to_host
+from gpukm.arrays import Array, namespace, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
@@ -79,19 +79,17 @@ class Trimmed(Centres):
         return (costs_of(block, self) <= self.limit) * (1.0 if weights is None else weights)
 
     def reported(self, block: Block) -> Array:
+        return self._labels(block, -1)
+
+    def _labels(self, block: Block, of_outliers: int) -> Array:
         labels = labels_of(block, self).copy()
-        labels[costs_of(block, self) > self.limit] = -1
+        labels[block.backend.xp.flatnonzero(costs_of(block, self) > self.limit)] = of_outliers
         return labels
 
     def totals(self, block: Block, number_format: FixedPoint, halt: Array | None) -> Array:
-        """Those of all rows, which are kept up to date cheaply, less those of the outliers."""
-        backend, rows = block.backend, block.rows(self.geometry)
-        totals, labels = super().totals(block, number_format, None), labels_of(block, self)
-        outliers = backend.xp.flatnonzero(costs_of(block, self) > self.limit)
-        for span in backend.spans(len(outliers), 1 + rows.width // 32):
-            part, zeros = rows.part(outliers[span]), backend.xp.zeros_like(totals)
-            totals = totals - backend.accumulate(part, number_format, zeros, labels[outliers[span]])
-        return totals
+        """Outliers make one more cluster, so that only the rows that change sides are read."""
+        labels, k = self._labels(block, len(self)), len(self)
+        return totals_under(block, self.geometry, number_format, labels, k + 1)[:k]
 
 
 @record
@@ -100,7 +98,8 @@ class Biweighted(Trimmed):
 
     def _weighted(self, block: Block, weights: Array | None) -> Array:
         xp, costs = block.backend.xp, costs_of(block, self)
-        shares = xp.maximum(1 - costs / self.limit, 0.0) ** 2 if self.limit else xp.ones_like(costs)
+        shares = _headroom(costs, self.limit) if self.limit else xp.ones_like(costs)
+        shares *= shares
         return shares if weights is None else shares * weights
 
     def totals(self, block: Block, number_format: FixedPoint, halt: Array | None) -> Array:
@@ -168,12 +167,26 @@ def median_cost(problem: Problem, centres: Centres, guess: float | None = None) 
 def sum_losses(block: Block, centres: Trimmed, mode: str, factor: float) -> int:
     """What the mode lowers. No row adds more than the limit, so whole numbers can hold it."""
     xp, costs, limit = block.backend.xp, costs_of(block, centres), centres.limit
-    losses = costs * (costs <= limit) if mode == "trim" else xp.minimum(costs, limit)
-    if mode == "mestimator" and limit:
-        left = 1 - losses / limit
-        losses = (1 - left * left * left) * (limit / 3)
-    losses *= factor if block.weights is None else factor * block.weights
-    return int(xp.rint(losses, out=losses).astype("int64").sum())
+
+    def total(span: slice) -> Array:
+        if mode == "mestimator" and limit:
+            left = _headroom(costs[span], limit)
+            losses = (1 - left * left * left) * (limit / 3)
+        elif mode == "trim":
+            losses = xp.where(costs[span] > limit, 0.0, costs[span])
+        else:
+            losses = xp.minimum(costs[span], limit)
+        losses *= factor if block.weights is None else factor * block.weights[span]
+        return xp.rint(losses, out=losses).astype("int64").sum()
+
+    return int(sum(map(total, block.backend.spans(len(costs), 4))))
+
+
+def _headroom(costs: Array, limit: float) -> Array:
+    """1 - cost / limit, or zero beyond the limit."""
+    room = costs / -limit
+    room += 1
+    return namespace(room).maximum(room, 0.0, out=room)
 
 
 @step(nothing)

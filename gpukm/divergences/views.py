@@ -111,6 +111,10 @@ class ViewsGeometry(Geometry):
     def divergence(self) -> Divergence:
         return Summed(self.views)
 
+    @cached_property
+    def can_outgrow_scores(self) -> bool:
+        return any(view.geometry.can_outgrow_scores for view in self.views)
+
     @property
     def kinds(self) -> tuple[type[Divergence], ...]:
         return tuple(kind for view in self.views for kind in view.geometry.kinds)

@@ -12,13 +12,12 @@ from gpukm.estimators.lloyd_family import (
     ConstrainedKMeans,
     CoresetKMeans,
     GeneralizedKMeans,
-    MiniBatchKMeans,
     MultiViewKMeans,
     RobustKMeans,
     SoftKMeans,
-    StreamingKMeans,
     XMeans,
 )
+from gpukm.estimators.online import MiniBatchKMeans, StreamingKMeans
 from gpukm.estimators.pairwise import KernelKMeans, KMedoids, SpectralClustering
 from gpukm.estimators.time_series import TimeSeriesKMeans
 from gpukm.persistence import read_model

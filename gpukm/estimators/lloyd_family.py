@@ -2,14 +2,13 @@
 
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from gpukm.arrays import Array
-from gpukm.data import Dataset, inputs
+from gpukm.data import inputs
 from gpukm.data.inputs import Input
-from gpukm.errors import NoRowsError
 from gpukm.estimators import validation
 from gpukm.estimators.base import Clusterer
 from gpukm.models.balanced import BalancedModel, BalancedParameters
@@ -20,13 +19,6 @@ from gpukm.models.isodata import IsodataModel, IsodataParameters
 from gpukm.models.kmeans import KMeansModel
 from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.multiview import MultiViewModel, MultiViewParameters
-from gpukm.models.online import (
-    MiniBatchModel,
-    MiniBatchParameters,
-    OnlineModel,
-    StreamingModel,
-    StreamingParameters,
-)
 from gpukm.models.robust import RobustModel, RobustParameters
 from gpukm.models.soft import SoftModel, SoftParameters
 from gpukm.models.xmeans import XMeansModel, XMeansParameters
@@ -84,44 +76,6 @@ class SoftKMeans(SoftParameters, Clusterer, engine=SoftModel):
     @property
     def beta_(self) -> float:
         return float(self._fitted.beta)
-
-
-class _Online(Clusterer):
-    _engine: ClassVar[type[OnlineModel]]
-
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Take in one batch. `labels_`, `cost_` and `summary_` are then that batch's."""
-        earlier: OnlineModel | None = getattr(self, "_model", None)
-
-        def update(dataset: Dataset, settings: SimpleNamespace) -> OnlineModel:
-            try:
-                return self._engine.updated(earlier, dataset, settings)
-            except NoRowsError:
-                if earlier is None:
-                    raise
-                earlier.annotate(dataset, ("labels",))
-                return earlier
-
-        return self._fit(X, sample_weight, update, not earlier)
-
-    @property
-    def cluster_weights_(self) -> np.ndarray:
-        """The weight that each cluster has taken in, after any decay."""
-        weights: np.ndarray = self._fitted.weights
-        return weights
-
-    @property
-    def n_steps_(self) -> int:
-        """The batches taken in so far."""
-        return int(self._fitted.steps)
-
-
-class StreamingKMeans(StreamingParameters, _Online, engine=StreamingModel):
-    """Follows batches by `partial_fit`, and forgets old ones. `fit` gives it a start."""
-
-
-class MiniBatchKMeans(MiniBatchParameters, _Online, engine=MiniBatchModel):
-    """Moves the centres by small random batches, and often stops before it has read every row."""
 
 
 class BalancedKMeans(BalancedParameters, Clusterer, engine=BalancedModel):

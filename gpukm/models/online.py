@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gpukm.algorithms.assignment import Centres, cluster_totals, write_labels
 from gpukm.algorithms.history import Course, largest_movement
 from gpukm.algorithms.kmeans import Clustering, conclude, kmeans
 from gpukm.algorithms.minibatch import BatchRules, minibatch
@@ -16,6 +17,7 @@ from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.rule import Rule
 from gpukm.algorithms.seeding import Seeding
 from gpukm.arrays import to_host
+from gpukm.backends.counter_rng import derive
 from gpukm.data import Dataset
 from gpukm.divergences.geometry import Geometry
 from gpukm.models.kmeans import Fitted, KMeansModel, refuse_l1
@@ -39,6 +41,26 @@ from gpukm.models.parameters import (
 )
 from gpukm.models.starting import progress_of, rules_of, start_of
 
+_FIRST_LOOK = 8
+"""Idle centres are looked for after this many batches, and whenever their number has doubled."""
+
+
+class Intake(NamedTuple):
+    """A batch, and the running means that have just taken it in."""
+
+    problem: Problem
+    first: Seeding
+    state: Running
+    seed: int
+    steps: int
+    seconds: float
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Those that an `OnlineModel` takes from it."""
+        weights, means = to_host(self.state.weights), to_host(self.state.means)
+        return {"weights": weights, "means": means, "steps": self.steps}
+
 
 @dataclass(eq=False)
 class OnlineModel(KMeansModel):
@@ -48,6 +70,10 @@ class OnlineModel(KMeansModel):
     """As in `Running`."""
     steps: int
     """The batches taken in so far."""
+
+    def __post_init__(self) -> None:
+        self.waiting: Intake | None = None
+        """The last batch, if the summary is not yet its own."""
 
     @classmethod
     def geometry_for(cls, settings: SimpleNamespace) -> Geometry:
@@ -62,6 +88,11 @@ class OnlineModel(KMeansModel):
     @classmethod
     def updated(cls, earlier: Self | None, dataset: Dataset, settings: SimpleNamespace) -> Self:
         """The model after one more batch, whose column `labels` is written. The first is seeded."""
+        return cls.assessed(cls.taken_in(earlier, dataset, settings))
+
+    @classmethod
+    def taken_in(cls, earlier: Self | None, dataset: Dataset, settings: SimpleNamespace) -> Intake:
+        """The first half of `updated`, which moves the centres."""
         began, xp = time.perf_counter(), dataset.xp
         problem = cls._problem(dataset, settings)
         if earlier is None:
@@ -73,26 +104,37 @@ class OnlineModel(KMeansModel):
             first = Seeding(earlier._centres_on(dataset), past.init, past.init_steps, past.refined)
             state = Running(first.centres, xp.asarray(earlier.means), xp.asarray(earlier.weights))
             seed, steps = past.seed, earlier.steps
-        assigned = problem.named(state.centres)
-        update = problem.assess(assigned)
-        weight = float(update.weights.sum())
-        state = state.after(problem, update.totals, decay := cls._decay(settings, weight))
+        assigned = Centres(problem.geometry, state.centres, dataset.fresh_number())
+        totals = dataset.run(cluster_totals, assigned, problem.number_format, None)
+        added, averages = dataset.backend.averages(problem.number_format, totals)
+        weight = float(added.sum())
+        state = state.after(problem, added, averages, decay := cls._decay(settings, weight))
         state = state.revived(problem, assigned, weight / problem.weighted_rows if decay < 1 else 0)
-        moved = float(largest_movement(dataset.backend, first.centres, state.centres))
-        found = conclude(
-            problem,
-            first,
-            "one_batch",
-            Course(np.zeros(1), np.array([moved])),
-            problem.named(state.centres),
-        )
-        found.course.costs[0] = found.costs.total
-        further = {
-            "weights": to_host(state.weights),
-            "means": to_host(state.means),
-            "steps": steps + 1,
-        }
-        return cls._of(problem, (found, further), seed, began)
+        # Seeds from a small batch are often its outliers. A moved one gets as long again to prove
+        # itself.
+        if decay == 1 and steps >= _FIRST_LOOK and steps.bit_count() == 1:
+            state = state.employed(problem, assigned, derive(seed, "idle", steps))
+        dataset.run(write_labels, assigned)
+        return Intake(problem, first, state, seed, steps + 1, time.perf_counter() - began)
+
+    @classmethod
+    def assessed(cls, intake: Intake) -> Self:
+        """The second half, which labels the batch by the new centres and makes its summary."""
+        problem, first, state, seed, _, seconds = intake
+        began = time.perf_counter() - seconds
+        moved = float(largest_movement(problem.dataset.backend, first.centres, state.centres))
+        course = Course(np.zeros(1), np.array([moved]))
+        found = conclude(problem, first, "one_batch", course, problem.named(state.centres))
+        course.costs[0] = found.costs.total
+        return cls._of(problem, (found, intake.fields), seed, began)
+
+    def ahead(self, intake: Intake) -> Self:
+        """The model that has the new centres, and leaves the batch waiting to be assessed."""
+        summary = replace(self.summary, iterations=1, stop_reason="one_batch")
+        geometry, centres = intake.problem.geometry, intake.state.centres
+        model = type(self)(geometry, centres, summary=summary, **intake.fields)
+        model.waiting = intake
+        return model
 
     @classmethod
     def _first(cls, problem: Problem, settings: SimpleNamespace, seed: int) -> Seeding:
@@ -110,7 +152,7 @@ class OnlineModel(KMeansModel):
     def _continued(self, problem: Problem, settings: SimpleNamespace) -> Problem:
         """A later batch's problem, in this model's terms."""
         floor = min(problem.geometry.floor, self.geometry.floor)
-        same = replace(problem.geometry, floor=self.geometry.floor).key == self.geometry.key
+        same = problem.geometry.key[:-1] == self.geometry.key[:-1]  # All but the floor.
         if not same or settings.n_clusters != len(self.centres):
             raise ValueError(
                 "n_clusters or the divergence's parameters have changed since the last batch. "

@@ -1,5 +1,7 @@
 """SoftKMeans, StreamingKMeans, MiniBatchKMeans and CoresetKMeans."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import sparse, special
@@ -130,6 +132,39 @@ def test_batches_of_one_row_and_of_other_layouts(kind):
         with pytest.raises(ValueError, match=words):
             model.set_params(**change).partial_fit(rows)
     np.testing.assert_array_equal(model.cluster_centers_, before)
+
+
+@pytest.mark.parametrize("kind", [StreamingKMeans, MiniBatchKMeans])
+@pytest.mark.parametrize("first", ["labels_", "cost_", "summary_", "pickle", "weightless"])
+def test_a_batch_is_reported_as_it_came_though_its_array_is_reused(kind, first):
+    X, weights = samples.cloud(n=3000, d=8, seed=1), 1.0 + samples.whole_weights(3000)
+    model, batch, masses = kind(4, random_state=0).fit(samples.cloud(d=8)), X.copy(), weights.copy()
+    model.partial_fit(X[:50]).partial_fit(batch, sample_weight=masses)
+    batch[:], masses[:] = np.nan, np.nan
+    costs = references.costs("squared_euclidean", X, model.cluster_centers_)
+    if first == "pickle":
+        pickled = pickle.dumps(model)
+        assert len(pickled) < X.nbytes / 4
+        model = pickle.loads(pickled)
+    elif first == "weightless":
+        model.partial_fit(X, sample_weight=0)
+    else:
+        getattr(model, first)
+    assert model.cost_ == pytest.approx(costs.min(axis=1) @ weights)
+    np.testing.assert_array_equal(model.labels_, costs.argmin(axis=1))
+    np.testing.assert_array_equal(model.summary_.cluster_sizes, np.bincount(model.labels_))
+    assert len(model.partial_fit(X[:9]).fit(X[:20]).labels_) == 20
+    assert model.summary_.cluster_sizes.sum() == 20
+
+
+def test_streaming_moves_an_idle_centre_but_keeps_a_small_far_cluster():
+    start = np.array([[-1, 0], [1, 0], [500, 0], [0, -9.0]])
+    model = StreamingKMeans(4, init=start, random_state=0).partial_fit(start)
+    for seed in range(12):
+        model.partial_fit(samples.cloud(n=400, d=2, seed=seed))
+    assert model.cluster_centers_[2].tolist() == [500, 0]
+    assert model.cluster_weights_[3] > 100
+    assert model.cluster_weights_.sum() == 4804
 
 
 def test_small_updates_are_not_lost_in_float32():
