@@ -14,6 +14,7 @@ from operator import add
 
 import numpy as np
 
+from gpukm.algorithms.batched_seeding import batch_size, next_seeds
 from gpukm.algorithms.coverage import Seeds, coverage, draw_by_cost
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.sampling import Pick, sample_rows
@@ -47,17 +48,24 @@ def kmeans_plus_plus(
     points[:] = first
     on_seed()
     number, winner, tries = dataset.fresh_number(), None, tries or 2 + int(math.log(k))
-    for count in range(1, k):
+    count = 1
+    while count < k:
         seeds, round_key = Seeds(geometry, points[:count], number, winner), derive(key, count)
         if cap:
             seeds = replace(seeds, cap=cap(seeds))
-        pick = dataset.run(draw_by_cost, seeds, round_key, tries)
-        if not len(pick):
+        if (size := batch_size(count, k, tries, dataset.width)) > 1:
+            new, winner = next_seeds(dataset, seeds, size, tries, round_key, as_seeds), None
+        elif len(pick := dataset.run(draw_by_cost, seeds, round_key, tries)):
+            trials = as_seeds(pick.points[: _distinct_draws(pick, round_key)])
+            winner = _best_trial(problem, seeds, trials)
+            new = trials[winner][None]
+        else:
             break
-        trials = as_seeds(pick.points[: _distinct_draws(pick, round_key)])
-        winner = _best_trial(problem, seeds, trials)
-        points[count] = trials[winner]
-        on_seed()
+        if not len(new):
+            break
+        points[count : (count := count + len(new))] = new
+        for _ in range(len(new)):
+            on_seed()
     return points
 
 

@@ -42,7 +42,7 @@ class Summary:
     """The number of rows in each cluster, whatever their weights."""
     metrics: Metrics = field(repr=False)
     refined: bool = False
-    """Whether Hartigan's rule found the start."""
+    """Whether Hartigan's rule found the start, or `refine=True` ran."""
     streamed: bool = False
     """Whether the rows took turns on their device."""
     method: str = "exact"

@@ -69,7 +69,8 @@ def _write(**columns: Any) -> bytes:
     import pyarrow.parquet as pq
 
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(columns), sink)
+    # Fitted numbers seldom repeat, and looking for repeats would take most of the time.
+    pq.write_table(pa.table(columns), sink, use_dictionary=False, write_statistics=False)
     return sink.getvalue().to_pybytes()
 
 

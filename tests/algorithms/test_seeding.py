@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from gpukm.algorithms import batched_seeding
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.seeding import seed
 from gpukm.arrays import to_host
@@ -14,8 +15,10 @@ from gpukm.backends.counter_rng import derive
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.data import LocalDataset
 from gpukm.divergences.geometry import Geometry
-from tests import references, samples
+from gpukm.models.parameters import checked
+from tests import family, references, samples
 from tests.fits import blocks_of, fit
+from tests.hostile import HostileDataset
 from tests.references import NAMES
 
 SEEDINGS = ["random", "k-means++", "k-means||"]
@@ -159,3 +162,25 @@ def test_in_many_dimensions_no_seed_is_left_with_only_its_own_row():
     X = rng.normal(size=(3000, 400)) / np.sqrt(np.arange(1, 401))
     X[::20] *= 2
     assert fit(X, 30, max_iter=5).summary_.cluster_sizes.min() > 5
+
+
+def test_seeds_in_batches_find_every_cluster_on_any_dataset(monkeypatch):
+    monkeypatch.setattr(batched_seeding, "_SINGLY", 4)
+    monkeypatch.setattr(batched_seeding, "_SEEDS_FOR_EACH_NEW", 2)
+    X, groups = family.blobs(family.grid(10, 8), 5, 0.05)
+    estimator = fit(X, 80, init="k-means++", max_iter=1)
+    assert references.same_partition(estimator.labels_, groups)
+    with np.errstate(all="ignore"):
+        model = estimator._engine.fit(HostileDataset(ReferenceBackend(), X), checked(estimator))
+    np.testing.assert_array_equal(model.centres, estimator.cluster_centers_)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", ["squared_euclidean", "kl"])
+def test_batches_are_alike_on_every_back_end_and_stop_when_rows_run_out(device, name, monkeypatch):
+    monkeypatch.setattr(batched_seeding, "_SINGLY", 2)
+    monkeypatch.setattr(batched_seeding, "_SEEDS_FOR_EACH_NEW", 1)
+    X, changes = np.repeat(samples.cloud(name, 12), 4, axis=0), {"divergence": name, "max_iter": 1}
+    found, expected = (fit(X, 30, each, **changes) for each in (device, "numpy"))
+    np.testing.assert_array_equal(found.labels_, expected.labels_)
+    assert len(set(expected.labels_)) == 12

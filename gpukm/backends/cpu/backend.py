@@ -1,28 +1,25 @@
 """The hot primitives on Numba kernels. Everything else is the reference's, run on threads."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gpukm.backends.cpu import jobs
-from gpukm.backends.cpu.cascade import Cascade, fine_scoring, first_stage, row_times, scoring
+from gpukm.backends.cpu.assigning import NumbaAssigning
+from gpukm.backends.cpu.cascade import fine_scoring, scoring
 from gpukm.backends.cpu.int8 import Int8Rows, copy_bytes
-from gpukm.backends.cpu.jobs import READ, Job, Stage, in_place, part, source_of
+from gpukm.backends.cpu.jobs import READ, Job, in_place, part, source_of
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
 from gpukm.backends.cpu.pairs import Planes, compare_coarsely, compare_finely
 from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
-from gpukm.backends.cpu.small import assign_directly
 from gpukm.backends.cpu.softmax import LANES, soft_sums
 from gpukm.backends.cpu.source import NO_ROWS, Source
 from gpukm.backends.cpu.sparse import direct, entropy, sums
 from gpukm.backends.cpu.sparse.medians import fill_medians
-from gpukm.backends.cpu.sparse.scores import Scorer
-from gpukm.backends.cpu.sparse.staging import Crew, mean_entries
-from gpukm.backends.cpu.spending import spend_slack
+from gpukm.backends.cpu.sparse.staging import mean_entries
 from gpukm.backends.cpu.sums import (
     blank_totals,
     cluster_averages,
@@ -32,59 +29,29 @@ from gpukm.backends.cpu.sums import (
     survey_rows,
 )
 from gpukm.backends.cpu.tables import NumbaTables
-from gpukm.backends.cpu.threads import share, thread_count
+from gpukm.backends.cpu.threads import share
 from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
 from gpukm.backends.cpu.warping import NumbaWarping
 from gpukm.backends.csr import Csr
-from gpukm.backends.entries import EntryBackend
 from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, to_keys
 from gpukm.backends.reference.costs import PAIRWISE_PRECISION
 from gpukm.backends.reference.draws import Screening
-from gpukm.backends.reference.tables import is_plain
 from gpukm.backends.rows import Rows
-from gpukm.backends.slack import Reassignment
 from gpukm.divergences.geometry import Geometry
-
-T = TypeVar("T")
 
 _NO_LABELS = np.empty(0, np.int32)
 _SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
 _SOFT_RUN = 4096
 _FEWEST_INT8_BYTES = 2**21
-_FEWEST_TO_SKIP, _SLACK_CYCLES = 2**23, 4
-_FEW_TERMS = 2**19
-"""So little is sooner done by the direct formula than prepared for."""
 _FEW_ENTRIES = 2**19
 """One thread moves these in place sooner than several can stage them."""
 
 
-class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
+class NumbaBackend(NumbaTables, NumbaWarping, NumbaAssigning):
     name = "numba"
-
-    def __init__(self, workspace: int | None = None) -> None:
-        self.threads = thread_count()
-        # A quarter of the workspace is for the threads' tiles. The rest may hold the 16-bit copy.
-        super().__init__(None if workspace is None else workspace // (4 * self.threads))
-        self._room_for_copy = math.inf if workspace is None else workspace - workspace // 4
-        self._crew = Crew(self.threads, self.tile)
-
-    def describe(self) -> str:
-        return f"Numba kernels on {self.threads} threads, {PANEL_BYTES // 4} float32 rows at a time"
-
-    def _map(self, work: Callable[[Any], T], items: list[Any]) -> list[T]:
-        if len(items) == 1:
-            return [work(items[0])]
-        shares = share(lambda queue: [work(item) for item in queue], items, self.threads)
-        return [result for results in shares for result in results]
-
-    def _plan(self, rows: Rows, work_a_row: int, stage: Stage | None) -> list[Job]:
-        return jobs.plan(rows, work_a_row, stage, self.threads, self.tile)
-
-    def _entry_scorer(self, rows: Rows, centres: np.ndarray) -> Scorer:
-        return Scorer(self._crew, rows, centres)
 
     def row_scales(
         self, values: Any, weights: np.ndarray | None, geometry: Geometry
@@ -136,49 +103,6 @@ class NumbaBackend(NumbaTables, NumbaWarping, EntryBackend):
         longest = self.tile // rows.width if staged else None
         self._map(fill, jobs.spans(len(costs), 2 * READ * (rows.width + 4), self.threads, longest))
         return self._mend_zero_rows(rows, costs, index)
-
-    def _assign(self, rows: Rows, centres: np.ndarray, halt: Any) -> np.ndarray:
-        if rows.by_entries:
-            return self._assign_entries(rows, centres, halt)
-        if is_plain(rows) and (len(rows) + 32) * centres.size <= _FEW_TERMS:
-            source = self._plan(rows, 1, None)[0].source or Source.of(rows.points())
-            centres = centres if centres.flags.carray else centres.copy()
-            labels = assign_directly(source, centres, rows.geometry.manhattan, len(rows))
-            return self._mend_zero_rows(rows, labels, None, 0)
-        return self._cascade(rows, centres, None)
-
-    def _cascade(self, rows: Rows, centres: np.ndarray, again: Reassignment | None) -> np.ndarray:
-        work = (len(centres) + READ) * (rows.width + 8)
-        plan = self._plan(rows, work, rows.geometry.features_by)
-        cascade = Cascade(rows, centres, plan, self._room_for_copy, again)
-        if again and again.due is not None and cascade.bits == 32 and plan[0].source:
-            plan = self._plan(rows, 1 + work * len(again.due) // len(rows), None)
-        ties = self._map(cascade.run, plan)
-        if any(map(len, ties)):
-            index = np.concatenate(ties)
-            cascade.labels[index] = self.settle(rows, centres, index)
-        return cascade.labels
-
-    def worth_skipping(self, rows: Rows, k: int) -> float:
-        if rows.by_entries or rows.values.size * (k + READ) < _FEWEST_TO_SKIP:
-            return 0.0
-        bits, times = first_stage(rows, k), row_times(k, rows.width)
-        alone = 1.3 * times[8] if bits == 8 else times[32] + 12 + rows.width / 2
-        return max(0.0, (times[bits] - _SLACK_CYCLES) / alone)
-
-    def spend(self, slack: np.ndarray, labels: np.ndarray, losses: np.ndarray) -> np.ndarray:
-        def due(span: slice) -> np.ndarray:
-            return spend_slack(slack[span], labels[span], losses, span.start)
-
-        found = self._map(due, jobs.spans(len(slack), 2 * READ, self.threads))
-        found = sorted((part for part in found if len(part)), key=lambda part: part[0])
-        return found[0] if len(found) == 1 else np.concatenate([NO_ROWS, *found])
-
-    def _reassign(self, rows: Rows, centres: np.ndarray, work: Reassignment) -> None:
-        if rows.by_entries:
-            super()._reassign(rows, centres, work)
-        else:
-            self._cascade(rows, centres, work)
 
     def _estimator(self, rows: Rows, centres: np.ndarray) -> Callable[[slice], np.ndarray]:
         if rows.by_entries:

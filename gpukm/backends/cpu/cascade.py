@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gpukm.backends.cpu import filter as int8_filter
-from gpukm.backends.cpu import int8, int16
+from gpukm.backends.cpu import int8, int8_centres, int16
 from gpukm.backends.cpu.assign import assign_int16_rows, assign_rows
 from gpukm.backends.cpu.bounds import NO_MARGINS, Margins
+from gpukm.backends.cpu.filter import filter_rows
 from gpukm.backends.cpu.jobs import Job, in_place
 from gpukm.backends.cpu.scores import pack_centres
 from gpukm.backends.cpu.source import NO_ROWS, Source
-from gpukm.backends.cpu.vectors import HAS_PAIR_PRODUCTS, HAS_QUAD_PRODUCTS
+from gpukm.backends.cpu.x86 import HAS_PAIR_PRODUCTS, HAS_QUAD_PRODUCTS
 from gpukm.backends.rows import Rows
 from gpukm.backends.slack import Reassignment
 from gpukm.divergences.linear_form import Frame, LinearForm, float32_rounding, float64_noise
@@ -35,7 +35,7 @@ _FEWEST_TO_ABANDON = 32
 
 def row_times(k: int, d: int) -> dict[int, float]:
     """Roughly the cycles that a row takes with AVX-512, by the bits of the first stage."""
-    padded = k + -k % int8_filter.LANES
+    padded = k + -k % int8_centres.LANES
     return {
         8: padded * (int8.pitch_for(d) / 128 + 0.15) + 130 + d / 1.5,
         16: k * (d / 64 + 0.14) + 1 + d / 8,
@@ -59,7 +59,7 @@ def first_stage(rows: Rows, k: int) -> int:
     given_up: set[int] = rows.cache.get("given up", k, set)
     times = row_times(k, rows.width)
     # The 8-bit stage reads a row again in place, whenever it is in doubt.
-    rereads = in_place(rows) and not rows.geometry.features_by and k <= int8_filter.MOST_CENTRES
+    rereads = in_place(rows) and not rows.geometry.features_by and k <= int8_centres.MOST_CENTRES
     usable = {8: HAS_QUAD_PRODUCTS and rereads and times[8] < times[16], 16: HAS_PAIR_PRODUCTS}
     suited = INTEGER_STAGES and rows.width <= int16.WIDEST
     return next((bits for bits in (8, 16) if suited and usable[bits] and bits not in given_up), 32)
@@ -72,8 +72,8 @@ class _Prepared:
         self._frame, self._centres, self._form = frame, centres, form or frame.form(centres)
 
     @cached_property
-    def bytes(self) -> tuple[int8.Axes, int8_filter.Int8Centres | None]:
-        return int8.Axes.of(self._frame), int8_filter.pack_centres(self._form)
+    def bytes(self) -> tuple[int8.Axes, int8_centres.Int8Centres | None]:
+        return int8.Axes.of(self._frame), int8_centres.pack_centres(self._form)
 
     @cached_property
     def words(self) -> int16.Int16Centres:
@@ -158,7 +158,7 @@ class Cascade:
         assert job.source is not None
         if (copy := self._copy.jobs.get(job.span.start)) is None:
             copy = self._kept(job, int8.Int8Rows.of(job.source, len(labels), axes))
-        left, rechecks = int8_filter.filter_rows(
+        left, rechecks = filter_rows(
             copy, job.source, axes, centres, listed, labels, undecided, margins
         )
         times = row_times(self.k, d)

@@ -9,13 +9,14 @@ lane keeps a row's two least lower bounds, with the number of their tile in the 
 lane's second could win too, all the centres of that lane are candidates.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backends.cpu.bounds import SHORTEST, Margins, note_slack
-from gpukm.backends.cpu.int8 import LARGEST_CODE, Axes, Int8Rows, frame_row, pitch_for
+from gpukm.backends.cpu.bounds import Margins, note_slack
+from gpukm.backends.cpu.int8 import Axes, Int8Rows
+from gpukm.backends.cpu.int8_centres import LANES, LENGTH, LOST, NEVER, UNIT, Int8Centres
+from gpukm.backends.cpu.recheck import Scratch, recheck
 from gpukm.backends.cpu.source import (
     Source,
     address_of,
@@ -26,16 +27,12 @@ from gpukm.backends.cpu.source import (
     line_length,
     prefetch_at,
     prefetch_in,
-    summing,
 )
 from gpukm.backends.cpu.vectors import (
-    PANEL_BYTES,
-    add_quad_products,
     convert,
     failing_lanes,
     fma,
     lane_min,
-    lane_sum,
     load_one,
     load_panel,
     lowest_lane,
@@ -45,85 +42,9 @@ from gpukm.backends.cpu.vectors import (
     store,
     where,
 )
-from gpukm.divergences.linear_form import LinearForm, float32_rounding, float64_noise
+from gpukm.backends.cpu.x86 import add_quad_products
 
-LANES = PANEL_BYTES // 4
-WIDEST, MOST_CENTRES = 2**16, 2**12 * LANES
 _GROUP, _BATCH = 6, 24
-_NEVER = 2.0**100
-"""A score that never wins. An infinity with a tile's number in it would be NaN."""
-_BASE, _LENGTH, _LOST, _UNIT = range(4)
-
-
-class Int8Centres(NamedTuple):
-    words: np.ndarray
-    """Codes plus 128, four columns to an int32, laid out as (tile, four columns, centre)."""
-    terms: np.ndarray
-    """Laid out as (tile, term, centre): the score at zero, |a|, |f| and the negated unit."""
-    slacks: np.ndarray
-    tags: int
-    """The mask of the bits that hold a tile's number."""
-    singles: np.ndarray
-    """The slopes in float32, with a panel to spare."""
-    form: LinearForm
-    roundings: tuple[float, float]
-
-
-def pack_centres(form: LinearForm) -> Int8Centres | None:
-    """None if a centre is too large for float32."""
-    (k, d), form = form.slopes.shape, form._replace(slopes=np.ascontiguousarray(form.slopes))
-    tiles = -(-k // LANES)
-    bits = (tiles - 1).bit_length()
-    packed = Int8Centres(
-        aligned.py_func(tiles * LANES * pitch_for(d) // 4, np.int32),
-        aligned.py_func(4 * tiles * LANES, np.float32),
-        np.empty(tiles * LANES, np.float32),
-        2**bits - 1,
-        _with_spare(k, d),
-        form,
-        (float32_rounding(d), float64_noise(d)),
-    )
-    return packed if _pack(packed, float32_rounding(8) + 2.0 ** (bits - 22)) else None
-
-
-def _with_spare(k: int, d: int) -> np.ndarray:
-    values: np.ndarray = aligned.py_func(k * d + LANES, np.float32)
-    values[k * d :] = 0
-    return values[: k * d].reshape(k, d)
-
-
-@summing
-def _pack(packed: Int8Centres, rounding: float) -> bool:
-    """`rounding` covers all that happens to a score outside its integer product."""
-    (slopes, intercepts, noise), (k, d) = packed.form, packed.singles.shape
-    quads = len(packed.words) // len(packed.slacks)
-    codes = np.full(4 * quads, 128, np.uint8)
-    words, sizes = codes.view(np.int32), packed.singles.view(np.int32)
-    for j in range(len(packed.slacks)):
-        at, own = j // LANES * 4 * LANES + j % LANES, min(j, k - 1)
-        squares, lost, top = 0.0, 0.0, np.int32(0)
-        for column in range(d):
-            squares += slopes[own, column] * slopes[own, column]
-            packed.singles[own, column] = slopes[own, column]
-        for column in range(d):  # Magnitudes sort as integers do, and those vectorise.
-            top = max(top, np.int32(sizes[own, column] & 0x7FFFFFFF))
-        length = math.sqrt(squares) + SHORTEST
-        if not (length < 1 / SHORTEST and abs(intercepts[own]) + noise[own] < SHORTEST**-2):
-            return False
-        unit = np.float64(np.float32((np.int32(top).view(np.float32) + SHORTEST) / LARGEST_CODE))
-        for column in range(d):
-            code = np.rint(slopes[own, column] * (1 / unit))
-            residual = slopes[own, column] - code * unit
-            lost += residual * residual
-            codes[column] = np.int32(code) + 128
-        for quad in range(quads):
-            packed.words[np.uintp((j // LANES * quads + quad) * LANES + j % LANES)] = words[quad]
-        packed.slacks[j] = slack = rounding * (abs(intercepts[own]) + SHORTEST**2) + noise[own]
-        packed.terms[at + _BASE * LANES] = intercepts[own] - slack if j < k else _NEVER
-        packed.terms[at + _LENGTH * LANES] = length
-        packed.terms[at + _LOST * LANES] = math.sqrt(lost) + 4 * rounding * length
-        packed.terms[at + _UNIT * LANES] = -unit
-    return True
 
 
 class _Batch(NamedTuple):
@@ -133,12 +54,6 @@ class _Batch(NamedTuple):
     tops: np.ndarray
     limits: np.ndarray
     doubtful: np.ndarray
-
-
-class _Scratch(NamedTuple):
-    candidates: np.ndarray
-    singles: np.ndarray
-    doubles: np.ndarray
 
 
 @helper
@@ -161,7 +76,7 @@ def filter_rows(
     """Label the `listed` rows, or all. Returns how many stay undecided, and the re-checks made."""
     count, pitch, codes = len(listed) or len(labels), len(axes.shift), rows.codes.view(np.int32)
     candidates = np.empty(len(centres.slacks) // 8 + 8, np.intp)
-    scratch = _Scratch(candidates, aligned(pitch + LANES, np.float32), np.empty(pitch))
+    scratch = Scratch(candidates, aligned(pitch + LANES, np.float32), np.empty(pitch))
     scratch.singles.fill(0.0)
     batch, earlier = _new_batch(), _new_batch()
     left = rechecks = waiting = 0
@@ -181,7 +96,7 @@ def filter_rows(
         for slot in earlier.doubtful[:waiting]:
             row, found = earlier.rows[slot], _list_candidates(earlier, slot, centres, candidates)
             rechecks += found
-            if not _recheck(
+            if not recheck(
                 source,
                 axes,
                 centres,
@@ -202,7 +117,7 @@ def filter_rows(
 @inlined
 def _choose(batch: _Batch, rows: Int8Rows, listed: np.ndarray, start: int, count: int) -> None:
     """Spare slots repeat the last row."""
-    never, pitch = spread(np.float32(_NEVER), load_panel(batch.tops, 0)), rows.codes.shape[1]
+    never, pitch = spread(np.float32(NEVER), load_panel(batch.tops, 0)), rows.codes.shape[1]
     for slot in range(_BATCH):
         place, ahead = min(start + slot, count - 1), min(start + slot + _BATCH, count - 1)
         batch.rows[slot] = listed[place] if len(listed) else place
@@ -273,11 +188,9 @@ def _offer(
     tile: int,
 ) -> None:
     terms, at, error = centres.terms, 4 * tile * LANES, load_one(rows.errors, row)
-    score = fma(load_panel(terms, at + _LENGTH * LANES), -error, load_panel(terms, at))
-    score = fma(
-        load_panel(terms, at + _LOST * LANES), -(load_one(rows.lengths, row) + error), score
-    )
-    scaled = convert(product, terms) * load_panel(terms, at + _UNIT * LANES)
+    score = fma(load_panel(terms, at + LENGTH * LANES), -error, load_panel(terms, at))
+    score = fma(load_panel(terms, at + LOST * LANES), -(load_one(rows.lengths, row) + error), score)
+    scaled = convert(product, terms) * load_panel(terms, at + UNIT * LANES)
     score = fma(scaled, load_one(rows.steps, row), score)
     score = reinterpret(reinterpret(score, np.int32) & ~centres.tags | tile, np.float32)
     best, second = _tops(batch, slot)
@@ -315,8 +228,8 @@ def _judge(
         lane = lowest_lane(tied)
         tile = min(_tile_of(batch, slot, lane, centres), last_tile)
         at, error, length = 4 * tile * LANES + lane, rows.errors[row], rows.lengths[row]
-        doubt = error * load_one(centres.terms, at + _LENGTH * LANES)
-        doubt += (length + error) * load_one(centres.terms, at + _LOST * LANES)
+        doubt = error * load_one(centres.terms, at + LENGTH * LANES)
+        doubt += (length + error) * load_one(centres.terms, at + LOST * LANES)
         doubt += load_one(centres.slacks, tile * LANES + lane)
         batch.limits[slot] = limit = least + 2.0 * doubt + centres.roundings[1] * length * length
         others = where(best > least, best, second)
@@ -338,7 +251,7 @@ def _rounded_up(limit: float) -> Any:
 def _list_candidates(batch: _Batch, slot: int, centres: Int8Centres, out: np.ndarray) -> int:
     """Returns their number, which is that of all places if they may be more."""
     (best, second), k, found = _tops(batch, slot), len(centres.singles), 0
-    if not batch.limits[slot] < _NEVER / 2:
+    if not batch.limits[slot] < NEVER / 2:
         return len(out)
     limit = _rounded_up(batch.limits[slot])
     near, crowded = failing_lanes(best > limit), failing_lanes(second > limit)
@@ -351,70 +264,3 @@ def _list_candidates(batch: _Batch, slot: int, centres: Int8Centres, out: np.nda
         while j < k and found < len(out):
             out[found], found, j = j, found + 1, j + LANES
     return found
-
-
-@inlined
-def _recheck(
-    source: Source,
-    axes: Axes,
-    centres: Int8Centres,
-    scratch: _Scratch,
-    found: int,
-    row: int,
-    rows: Int8Rows,
-    limit: float,
-    labels: np.ndarray,
-    margins: Margins,
-) -> bool:
-    """Choose among the candidates in float32, and failing that in float64."""
-    length, (single, double) = np.float64(rows.lengths[row]), centres.roundings
-    winner, gap, upper = labels[row], -1.0, 0.0
-    if found < len(scratch.candidates):
-        common = source, axes, row, length, centres, scratch.candidates[:found]
-        winner, gap, upper = _best_of(*common, scratch.singles, centres.singles, single)
-        if not gap > 0:
-            winner, gap, upper = _best_of(*common, scratch.doubles, centres.form.slopes, double)
-    labels[row] = winner
-    if len(margins.slack):  # The other centres are known only to be beyond the limit.
-        note_slack(margins, row, min(gap, limit - upper - double * length * length), upper, length)
-    return gap > 0
-
-
-@inlined
-def _best_of(
-    source: Source,
-    axes: Axes,
-    row: int,
-    length: float,
-    centres: Int8Centres,
-    candidates: np.ndarray,
-    x: np.ndarray,
-    slopes: np.ndarray,
-    rounding: float,
-) -> tuple[int, float, float]:
-    """The winner, the least that it can lead by, and the most that it can score."""
-    (_, intercepts, noise) = centres.form
-    frame_row(source, axes, row, x)
-    winner, best, second, upper = 0, np.inf, np.inf, np.inf
-    for j in candidates:
-        size = load_one(centres.terms, (j // LANES * 4 + _LENGTH) * LANES + j % LANES)
-        error = rounding * (length * size + abs(load_one(intercepts, j))) + load_one(noise, j)
-        lower = load_one(intercepts, j) - _product(x, slopes, j) - error
-        second = min(second, max(lower, best))
-        winner, upper = (j, lower + 2 * error) if lower < best else (winner, upper)
-        best = min(best, lower)
-    return winner, second - upper - centres.roundings[1] * length * length, upper
-
-
-@inlined
-def _product(x: np.ndarray, slopes: np.ndarray, j: int) -> Any:
-    """Past its last column x is zero. Only float32 is worth vectors, and has the room for them."""
-    width, sums = slopes.shape[1], convert(spread(0.0, load_panel(x, 0)), x)
-    if x.itemsize == 8:
-        total = 0.0
-        for column in range(width):
-            total += x[column] * slopes[j, column]
-        return total
-    for column in range(0, width, LANES):
-        sums = fma(load_panel(x, column), load_panel(slopes, j * width + column), sums)
-    return lane_sum(sums)

@@ -25,7 +25,6 @@ from gpukm.backends.cpu.source import (
 )
 from gpukm.backends.cpu.vectors import (
     PANEL_BYTES,
-    add_pair_products,
     convert,
     fma,
     load_like,
@@ -36,6 +35,7 @@ from gpukm.backends.cpu.vectors import (
     store,
     where,
 )
+from gpukm.backends.cpu.x86 import add_pair_products
 from gpukm.divergences.linear_form import LinearForm, float32_rounding
 
 NORM = 32000.0

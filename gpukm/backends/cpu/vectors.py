@@ -8,7 +8,6 @@ elements from its first one; they check no bounds.
 
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from llvmlite import binding, ir
@@ -17,16 +16,12 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
-PANEL_BYTES = 256 if "+avx512f" in _FEATURES else 64 if {"+avx", "+neon"} & {*_FEATURES} else 32
+PANEL_BYTES = 256 if "+avx512f" in FEATURES else 64 if {"+avx", "+neon"} & {*FEATURES} else 32
 """The size of a panel vector. Six of them, and one more, nearly fill the target's registers."""
 
-# The register's bytes, and LLVM's name for x86's multiplication of 16-bit pairs.
-_PAIR_PRODUCT = (64, "avx512.pmaddw.d.512") if "+avx512bw" in _FEATURES else (32, "avx2.pmadd.wd")
-HAS_PAIR_PRODUCTS = "+avx2" in _FEATURES
 
-HAS_QUAD_PRODUCTS = bool({"+avx512vnni", "+avxvnni"} & {*_FEATURES})
 LINE_BYTES = min(64, PANEL_BYTES)
 """The size of a line vector: a cache line, where a panel is as long."""
 
@@ -47,7 +42,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _indices(values: Any) -> ir.Constant:
+def indices(values: Any) -> ir.Constant:
     values = list(values)
     return ir.Constant(ir.VectorType(ir.IntType(32), len(values)), values)
 
@@ -58,7 +53,7 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector
     blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
     scalar = context.cast(builder, value, kind, vector.dtype)
     first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, blank, _indices([0] * vector.lanes))
+    return builder.shuffle_vector(first, blank, indices([0] * vector.lanes))
 
 
 def _pointer(context: Any, builder: Any, kind: Any, place: Any, to: Any) -> Any:
@@ -77,7 +72,7 @@ def _call(builder: Any, name: str, *operands: Any) -> Any:
     return builder.call(function, operands)
 
 
-def _lanewise(emit: Callable[..., Any], *kinds: Any, result: Any = None) -> Any:
+def lanewise(emit: Callable[..., Any], *kinds: Any, result: Any = None) -> Any:
     """The signature and code of an operation on vectors of one type and on scalars."""
     vector = next(kind for kind in kinds if isinstance(kind, Vector))
 
@@ -94,7 +89,7 @@ def _define_operator(symbol: Any, on_floats: Any, on_integers: Any, result: Any 
     def operation(left: Any, right: Any) -> Any:
         dtype = (left if isinstance(left, Vector) else right).dtype
         emit = on_floats if isinstance(dtype, types.Float) else on_integers
-        return _lanewise(emit, left, right, result=result)
+        return lanewise(emit, left, right, result=result)
 
     def result_type(left: Any, right: Any) -> Any:
         involved = isinstance(left, Vector) or isinstance(right, Vector)
@@ -128,71 +123,22 @@ for _symbol, _name in ((operator.lt, "<"), (operator.gt, ">"), (operator.eq, "==
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, in one instruction where the target has it."""
-    return _lanewise(lambda builder, *operands: _call(builder, "fmuladd", *operands), a, b, c)
-
-
-@intrinsic
-def add_pair_products(_: Any, total: Any, a: Any, b: Any) -> Any:
-    """total + a₀b₀ + a₁b₁, where each int32 lane of a and b holds two int16 values.
-
-    With VNNI this is one instruction. It needs HAS_PAIR_PRODUCTS.
-    """
-    halves = ir.VectorType(ir.IntType(16), _PAIR_PRODUCT[0] // 2)
-
-    def emit(builder: Any, before: Any, *factors: Any) -> Any:
-        factors = tuple(builder.bitcast(factor, halves) for factor in factors)
-        return builder.add(before, _x86(builder, _PAIR_PRODUCT[1], before.type, *factors))
-
-    return _lanewise(partial(_by_registers, emit), total, a, b)
-
-
-@intrinsic
-def add_quad_products(_: Any, total: Any, a: Any, b: Any) -> Any:
-    """total + Σ aᵢbᵢ, where an int32 lane holds four bytes: unsigned in a, and signed in b.
-
-    It needs HAS_QUAD_PRODUCTS.
-    """
-    size = _PAIR_PRODUCT[0]
-
-    def emit(builder: Any, before: Any, *factors: Any) -> Any:
-        if binding.llvm_version_info >= (22,):
-            factors = tuple(builder.bitcast(f, ir.VectorType(ir.IntType(8), size)) for f in factors)
-        return _x86(builder, f"avx512.vpdpbusd.{8 * size}", before.type, before, *factors)
-
-    return _lanewise(partial(_by_registers, emit), total, a, b)
-
-
-def _x86(builder: Any, name: str, result: Any, *operands: Any) -> Any:
-    signature = ir.FunctionType(result, [operand.type for operand in operands])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{name}")
-    return builder.call(function, operands)
-
-
-def _by_registers(emit: Callable[..., Any], builder: Any, *operands: Any) -> Any:
-    """`emit` on each register of int32 lanes. LLVM does not cut up a target's intrinsics."""
-    lanes, parts = _PAIR_PRODUCT[0] // 4, []
-    for first in range(0, operands[0].type.count, lanes):
-        register = _indices(range(first, first + lanes))
-        parts.append(emit(builder, *(builder.shuffle_vector(v, v, register) for v in operands)))
-    while len(parts) > 1:
-        both = _indices(range(2 * parts[0].type.count))
-        parts = [builder.shuffle_vector(*parts[i : i + 2], both) for i in range(0, len(parts), 2)]
-    return parts[0]
+    return lanewise(lambda builder, *operands: _call(builder, "fmuladd", *operands), a, b, c)
 
 
 @intrinsic
 def absolute(_: Any, a: Any) -> Any:
-    return _lanewise(lambda builder, value: _call(builder, "fabs", value), a)
+    return lanewise(lambda builder, value: _call(builder, "fabs", value), a)
 
 
 @intrinsic
 def square_root(_: Any, a: Any) -> Any:
-    return _lanewise(lambda builder, value: _call(builder, "sqrt", value), a)
+    return lanewise(lambda builder, value: _call(builder, "sqrt", value), a)
 
 
 @intrinsic
 def nearest_integer(_: Any, a: Any) -> Any:
-    return _lanewise(lambda builder, value: _call(builder, "rint", value), a)
+    return lanewise(lambda builder, value: _call(builder, "rint", value), a)
 
 
 @intrinsic
@@ -230,7 +176,7 @@ def _fold(vector: Any, join: Callable[..., Any]) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         value, distance = values[0], vector.lanes
         while distance := distance // 2:
-            partners = _indices(lane ^ distance for lane in range(vector.lanes))
+            partners = indices(lane ^ distance for lane in range(vector.lanes))
             value = join(builder, value, builder.shuffle_vector(value, value, partners))
         return builder.extract_element(value, ir.IntType(32)(0))
 
@@ -256,7 +202,7 @@ def lane_min(_: Any, floats: Any) -> Any:
         value = values[0]
         while half := value.type.count // 2:
             low, high = (
-                builder.shuffle_vector(value, value, _indices(range(first, first + half)))
+                builder.shuffle_vector(value, value, indices(range(first, first + half)))
                 for first in (0, half)
             )
             value = builder.select(builder.fcmp_ordered("<", low, high), low, high)
@@ -345,7 +291,7 @@ def load_some(_: Any, array: Any, offset: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         kind, word = context.get_value_type(vector), ir.IntType(32)
         limits = _as_vector(context, builder, values[2], types.intp, Vector(types.int32, BLOCK))
-        mask = builder.icmp_signed("<", _indices(range(BLOCK)), limits)
+        mask = builder.icmp_signed("<", indices(range(BLOCK)), limits)
         operands = [_pointer(context, builder, array, values, kind), word(1), mask, kind(None)]
         if binding.llvm_version_info >= (22,):  # The alignment is no longer an operand.
             del operands[1]
@@ -400,7 +346,7 @@ def transpose_block(
             lines.append(builder.fpext(builder.load(pointer, align=1), widened))
         half = BLOCK // 2
         zips = [
-            _indices(base + lane // 2 + lane % 2 * BLOCK for lane in range(BLOCK))
+            indices(base + lane // 2 + lane % 2 * BLOCK for lane in range(BLOCK))
             for base in (0, half)
         ]
         # Zipping row i with row i + half, log2(BLOCK) times over, is a transposition.

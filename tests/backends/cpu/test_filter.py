@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from gpukm.backends.cpu import cascade
-from gpukm.backends.cpu import filter as int8_filter
+from gpukm.backends.cpu import cascade, int8_centres
 from gpukm.backends.cpu.backend import NumbaBackend
 from gpukm.backends.cpu.bounds import NO_MARGINS
+from gpukm.backends.cpu.filter import filter_rows
 from gpukm.backends.cpu.int8 import Axes, Int8Rows
 from gpukm.backends.cpu.source import NO_ROWS, Source
-from gpukm.backends.cpu.vectors import HAS_QUAD_PRODUCTS
+from gpukm.backends.cpu.x86 import HAS_QUAD_PRODUCTS
 from gpukm.backends.rows import Rows
 from tests import samples
 from tests.backends.cpu.test_int16 import nearest
@@ -22,11 +22,11 @@ def filtered(values, centres, trusting=False):
     """Labels, which of them are decided, and the re-checks for each row."""
     frame, source, n = Rows(values).frame(centres), Source.of(values), len(values)
     axes, labels, listed = Axes.of(frame), np.empty(n, np.int32), np.empty(n, np.intp)
-    rows, packed = Int8Rows.of(source, n, axes), int8_filter.pack_centres(frame.form(centres))
+    rows, packed = Int8Rows.of(source, n, axes), int8_centres.pack_centres(frame.form(centres))
     if trusting:
         rows.errors[:] = rows.lengths[:] = 0
     arguments = rows, source, axes, packed, NO_ROWS, labels, listed, NO_MARGINS
-    left, rechecks = int8_filter.filter_rows(*arguments)
+    left, rechecks = filter_rows(*arguments)
     return labels, ~np.isin(np.arange(n), listed[:left]), rechecks / n
 
 
@@ -45,10 +45,10 @@ def test_nearly_all_rows_are_decided_by_a_few_rechecks(d, k, dtype):
 
 @needs_vnni
 @pytest.mark.parametrize("d", [2, 3, 80])
-@pytest.mark.parametrize("apart", [1, int8_filter.LANES])
+@pytest.mark.parametrize("apart", [1, int8_centres.LANES])
 def test_close_calls_fool_the_integers_but_not_their_bound(d, apart):
     rng = np.random.default_rng(d)
-    centres = 4 * rng.normal(size=(4 * int8_filter.LANES, d))
+    centres = 4 * rng.normal(size=(4 * int8_centres.LANES, d))
     centres[: 4 * apart : apart] /= 8  # The rivals are in different lanes, or all in one.
     first = apart * rng.integers(3, size=20_000)
     share = 0.5 + rng.normal(size=(20_000, 1)) * 10.0 ** rng.uniform(-9, -1, (20_000, 1))

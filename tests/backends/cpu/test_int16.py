@@ -8,7 +8,7 @@ from gpukm.backends.cpu.assign import assign_int16_rows
 from gpukm.backends.cpu.backend import NumbaBackend
 from gpukm.backends.cpu.bounds import NO_MARGINS
 from gpukm.backends.cpu.source import Source
-from gpukm.backends.cpu.vectors import HAS_PAIR_PRODUCTS
+from gpukm.backends.cpu.x86 import HAS_PAIR_PRODUCTS
 from gpukm.backends.rows import Rows
 from gpukm.divergences.linear_form import float64_noise
 

@@ -1,0 +1,67 @@
+"""Greedy k-means++ for very many seeds: a batch of them from each pass.
+
+Once there are hundreds, a new seed changes the costs of few rows, so several can be chosen from the
+same costs. Each row's gain goes to its nearest trial, and the trials that gain most are taken. One
+that a better one would take the row of is passed over.
+"""
+
+from collections.abc import Callable
+from operator import add
+
+import numpy as np
+
+from gpukm.algorithms.coverage import Seeds, coverage, draw_by_cost
+from gpukm.arrays import Array, to_host
+from gpukm.data import Block, Dataset, step
+
+_SINGLY = 256
+_SEEDS_FOR_EACH_NEW, _LEFT_FOR_EACH_NEW, _LARGEST_BATCH = 32, 4, 1024
+_MOST_TRIAL_VALUES = 2**22
+
+
+def batch_size(count: int, k: int, tries: int, width: int) -> int:
+    """How many seeds may follow `count` at once. The last have the fewest good places left."""
+    if count < _SINGLY:
+        return 1
+    room = min(_LARGEST_BATCH, _MOST_TRIAL_VALUES // (tries * width))
+    return max(1, min(count // _SEEDS_FOR_EACH_NEW, (k - count) // _LEFT_FOR_EACH_NEW, room))
+
+
+def next_seeds(
+    dataset: Dataset,
+    seeds: Seeds,
+    size: int,
+    tries: int,
+    key: int,
+    as_seeds: Callable[[Array], Array],
+) -> Array:
+    """Up to `size` points; none if every row is on a seed."""
+    pick = dataset.run(draw_by_cost, seeds, key, size * tries)
+    if not len(pick):
+        return pick.points
+    trials, xp = as_seeds(pick.points), dataset.xp
+    gains = to_host(dataset.run(shared_gains, seeds, trials))
+    # Rounded, so that the order of the sums cannot settle a tie.
+    ranks = -(gains / (gains.max() or 1.0)).astype("float32")
+    best = xp.asarray(ranks.argsort(kind="stable")[: max(1, min(size, np.count_nonzero(gains)))])
+    costs = dataset.backend.pairwise(pick.take(best).rows, trials[best], "float64", False)
+    taken_by, kept = (
+        np.tril(to_host(costs < pick.notes[best, 1:] * (1 - 1e-6)), -1),
+        np.ones(len(best), bool),
+    )
+    for trial in np.flatnonzero(taken_by.any(axis=1)):
+        kept[trial] = not (taken_by[trial] & kept).any()
+    return trials[best[xp.asarray(kept)]]
+
+
+@step(add)
+def shared_gains(block: Block, seeds: Seeds, trials: Array) -> Array:
+    """How far each trial would lower the cost of the rows that are nearest to it."""
+    backend, rows = block.backend, block.rows(seeds.geometry)
+    labels = backend.assign(rows, trials)
+    gains = backend.xp.maximum(
+        coverage(block, seeds).costs - backend.paired(rows, trials, labels), 0.0
+    )
+    if rows.weights is not None:
+        gains *= rows.weights
+    return backend.xp.bincount(labels, gains, len(trials))
