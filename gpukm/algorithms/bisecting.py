@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpukm.algorithms.assignment import Centres
+from gpukm.algorithms.assignment import Centres, adopt_labels, labels_of
 from gpukm.algorithms.history import Course
 from gpukm.algorithms.kmeans import Clustering, conclude
 from gpukm.algorithms.lloyd import LloydRules
@@ -21,7 +21,8 @@ from gpukm.algorithms.seeding import Seeding
 from gpukm.algorithms.splitting import split
 from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
-from gpukm.data import Block
+from gpukm.data import Block, step
+from gpukm.data.steps import nothing
 from gpukm.records import record
 
 
@@ -90,13 +91,31 @@ def bisect(
         number, turn = found.number or problem.dataset.fresh_number(), turn + 1
         on_round()
     made = _splits(root, k, by_cost)
-    tree, _ = _tree(
-        problem, root, made, number if len(made) == len(inner) else problem.dataset.fresh_number()
-    )
+    if len(made) == len(inner):
+        tree, _ = _tree(problem, root, made, number)
+    else:
+        grown, _ = _tree(problem, root, inner, number)
+        tree, kept = _tree(problem, root, made, problem.dataset.fresh_number())
+        ancestors = np.repeat(np.arange(len(kept), dtype="int32"), [*map(_leaf_count, kept)])
+        problem.dataset.run(prune_labels, grown, tree, problem.dataset.xp.asarray(ancestors))
     reason = "n_clusters" if len(tree) == k else "indivisible"
     return conclude(
         problem, Seeding(whole.values, "k-means++", 1), reason, _course(root, made), tree
     )
+
+
+def _leaf_count(node: _Node) -> int:
+    count, pending = 0, [node]
+    while pending:
+        halves = pending.pop().halves
+        count, pending = count + (not halves), pending + halves
+    return count
+
+
+@step(nothing)
+def prune_labels(block: Block, grown: Tree, pruned: Tree, ancestors: Array) -> None:
+    """Label rows by the ancestors of their leaves in `grown`, which saves descending again."""
+    adopt_labels(block, pruned, ancestors.take(labels_of(block, grown)))
 
 
 def _splits(root: _Node, k: int, by_cost: bool) -> list[_Node]:

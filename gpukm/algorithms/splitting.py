@@ -15,6 +15,7 @@ from gpukm.algorithms.scoring import ClusterCosts, cluster_costs
 from gpukm.algorithms.seeding import off_the_boundary
 from gpukm.arrays import Array, namespace, to_host
 from gpukm.backends.counter_rng import arrival_times, derive
+from gpukm.backends.fixed_point import FixedPoint
 from gpukm.data import Block, step
 from gpukm.data.steps import nothing
 from gpukm.records import record
@@ -38,10 +39,34 @@ class Paired(Centres):
 
         def build() -> tuple[Array, Array]:
             parents = _parents(block, self.parent)
-            return self.starts[parents], backend.xp.where(self.splits, self.starts, -1)[parents]
+            pairs = backend.xp.where(self.splits, self.starts, -1).astype("int32")
+            return self.starts.take(parents), pairs.take(parents)
 
         starts, pairs = rows.cache.get("pairs", self.plan, build)
-        return starts + backend.nearer(rows, self.points, pairs.astype("int32", copy=False))
+        return starts + backend.nearer(rows, self.points, pairs)
+
+    def totals(self, block: Block, number_format: FixedPoint, halt: Array | None) -> Array:
+        """Each first half starts with its parent's rows, so only those of the second are read."""
+        xp, rows = block.backend.xp, block.rows(self.geometry)
+        known = rows.cache.get("halves' totals", number_format.key, _Tally)
+        labels, totals = known.labels, known.totals
+        if totals is None or len(totals) != len(self):
+            fresh = xp.zeros((len(self), number_format.limbs, rows.width + 1), dtype="int64")
+            if inherits := totals is not None and len(totals) == len(self.starts):
+                fresh[self.starts] = totals
+            labels, totals = self.starts.take(labels) if inherits else None, fresh
+        new = labels_of(block, self)
+        totals = block.backend.accumulate(rows, number_format, totals, new, labels)
+        known.labels, known.totals = new, totals
+        return totals
+
+
+@dataclass
+class _Tally:
+    """Some labels, and their totals."""
+
+    labels: Array | None = None
+    totals: Array | None = None
 
 
 @dataclass
@@ -117,7 +142,7 @@ def _run(
     rules: LloydRules,
 ) -> Halves:
     xp, dataset = problem.dataset.xp, problem.dataset
-    splits = np.isin(np.arange(len(parent)), chosen)
+    splits = _marked(chosen, len(parent))
     starts = (np.arange(len(parent)) + splits.cumsum() - splits).astype("int32")
     halves = starts[chosen][:, None] + np.arange(2)
     values = parent.values[xp.asarray(np.repeat(np.arange(len(parent)), 1 + splits))]
@@ -144,7 +169,7 @@ def _seed_by_coreset(
     size = _CORESET_ROWS * max(len(chosen), 8)
     if problem.weighted_rows < _WORTH_A_CORESET * size:
         return None
-    wanted = np.isin(np.arange(len(parent)), chosen)
+    wanted = _marked(chosen, len(parent))
     local = problem.of_rows(
         *coreset.drawn(problem, parent, wanted / before.costs, wanted / before.weights, size, key)
     )
@@ -158,7 +183,7 @@ def _seed_pairs(
 ) -> tuple[np.ndarray, Array]:
     """k-means++ within each cluster. Returns which have two distinct rows, and their seeds."""
     xp, dataset = problem.dataset.xp, problem.dataset
-    wanted, anchors = xp.asarray(np.isin(np.arange(len(parent)), chosen)), parent.points.copy()
+    wanted, anchors = xp.asarray(_marked(chosen, len(parent))), parent.points.copy()
     first = dataset.run(draw_in_each, parent, wanted, None, derive(key, 0))
     anchors[first.notes[:, 1].astype("int64")] = first.points
     second = dataset.run(draw_in_each, parent, wanted, anchors, derive(key, 1))
@@ -167,7 +192,11 @@ def _seed_pairs(
     seeds = [
         off_the_boundary(problem, points, means) for points in (anchors[clusters], second.points)
     ]
-    return np.isin(chosen, to_host(clusters)), problem.stored(xp.stack(seeds, axis=1))
+    return _marked(to_host(clusters), len(parent))[chosen], problem.stored(xp.stack(seeds, axis=1))
+
+
+def _marked(clusters: np.ndarray, count: int) -> np.ndarray:
+    return np.bincount(clusters, minlength=count) > 0
 
 
 def _parents(block: Block, parent: Centres) -> Array:
