@@ -61,6 +61,13 @@ def test_splits_go_one_at_a_time_by_cost_however_lopsided_the_tree():
     assert references.same_partition(labels, np.array([0, 0, 1, 1, 2, 3, 4, 5]))
 
 
+@pytest.mark.parametrize("k", [5, 7, 11])
+def test_rows_of_splits_that_went_unused_return_to_their_leaf(device, k):
+    X = samples.cloud(n=200, d=2) ** 3
+    model = BisectingKMeans(k, max_iter=3, random_state=0, device=device).fit(X)
+    np.testing.assert_array_equal(model.labels_, model.predict(X))
+
+
 def test_a_cluster_of_one_repeated_row_is_passed_over():
     X = np.concatenate([np.full(500, 0.1), [50, 51, 60]])[:, None]
     model = BisectingKMeans(4, bisecting_strategy="largest_cluster", random_state=0).fit(X)

@@ -191,3 +191,13 @@ def test_every_way_to_give_views(tmp_path):
 def test_bad_views_are_explained(options, rows, words):
     with pytest.raises(ValueError, match=words):
         MultiViewKMeans(2, **options).fit(rows)
+
+
+@pytest.mark.parametrize("name", ["squared_euclidean", "generalized_i", "itakura_saito"])
+def test_views_label_rows_with_extreme_values_by_the_direct_formula(numba, name):
+    rng = np.random.default_rng(0)
+    X, options = rng.gamma(2, size=(300, 8)), {"views": [range(4), range(4, 8)], "max_iter": 3}
+    model = MultiViewKMeans(5, divergences=["kl", name], random_state=0, **options).fit(X)
+    X *= 10.0 ** (rng.integers(-60, 60, X.shape) * (rng.random(X.shape) < 0.03))
+    costs = [model._model.geometry.cost(X, centre) for centre in model.cluster_centers_]
+    np.testing.assert_array_equal(model.predict(X), np.argmin(costs, axis=0))
