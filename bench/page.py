@@ -175,11 +175,16 @@ def _figures(name: str, run: Run) -> list[str]:
     if name not in SWEEPS:
         return [_table([_cells(row) for row in run.rows])]
     ranked = worst_first(run.rows)
-    worst, rest = ranked[:_WORST_OF_A_SWEEP], ranked[_WORST_OF_A_SWEEP:]
+    # Saving is slow for one reason in every estimator, and would fill the table.
+    repeats = [row for row in ranked if "save and load" in row.case][2:]
+    worst = [row for row in ranked if row not in repeats][:_WORST_OF_A_SWEEP]
+    rest = [row for row in ranked if row not in worst]
     short = sum(map(_falls_short, rest))
     met = sum((row.verdict or "").startswith("met") for row in rest)
     count = (
-        f"These are furthest from their targets. Of the other {len(rest)} rows, {met} meet theirs, "
+        "These are furthest from their targets, with two rows to stand for saving. A save is "
+        "atomic, checksummed and synced to disk, and the peers' pickles are none of these. "
+        f"Of the other {len(rest)} rows, {met} meet theirs, "
         f"{short} fall short, and {len(rest) - met - short} have none."
     )
     return [_table([_cells(row) for row in worst]), _wrap(count)]

@@ -15,6 +15,7 @@ from gpukm.backends.curves import Curve
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, Csr, step
 from gpukm.divergences.geometry import Geometry
+from gpukm.errors import in_bytes
 
 _DENSE_VALUES = 2**22
 """The most values of sparse or very wide rows that are made into points at once."""
@@ -110,11 +111,7 @@ def require_room(backend: Backend, limit: int | None, needed: int, what: str, re
     room = limit or backend.free_bytes()
     if needed > room:
         has = "memory_limit is" if limit else "a job can take"
-        raise MemoryError(f"{what} needs {_size(needed)}, but {has} {_size(room)}. {remedy}")
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+        raise MemoryError(f"{what} needs {in_bytes(needed)}, but {has} {in_bytes(room)}. {remedy}")
 
 
 def as_centres(others: Rows) -> Iterator[tuple[slice, Array]]:

@@ -190,8 +190,11 @@ def automatic_gamma(held: Held, squared: bool, key: int) -> float:
         masses = held.weights
     if not (apart := costs > 0).any():
         return 1.0
-    median = np.quantile(costs[apart], 0.5, weights=masses[apart], method="inverted_cdf")
-    return _DECAY_AT_THE_MEDIAN / float(median)
+    costs, masses = costs[apart], masses[apart]
+    median, far = np.quantile(costs, (0.5, 0.9), weights=masses, method="inverted_cdf")
+    # If most rows are near copies of one, the median is only their jitter.
+    typical = max(median, 0.5 * np.average(np.minimum(costs, far), weights=masses))
+    return _DECAY_AT_THE_MEDIAN / float(typical)
 
 
 def _pilot(weights: np.ndarray, count: int, key: int) -> tuple[np.ndarray, np.ndarray]:

@@ -117,7 +117,7 @@ class Rows:
     def part(self, index: slice | Array, same_frame: bool = False) -> "Rows":
         """Some of the rows, with no cache. Parts that are much alike can share one frame."""
         scales = None if self.scales is None else self.scales[index]
-        shared = self.cache if same_frame else None
+        shared = (self.shared or self.cache) if same_frame else None
         return Rows(
             self.values[index], self.weights_of(index), self.geometry, scales, Cache(), shared
         )

@@ -13,7 +13,7 @@ from gpukm.backends import Backend
 from gpukm.backends.csr import Csr
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.backends.workbench import free_host_memory
-from gpukm.errors import DeviceError
+from gpukm.errors import DeviceError, in_bytes
 
 T = TypeVar("T")
 
@@ -115,7 +115,7 @@ class Site:
         """What `needed` bytes leave for tiles and caches."""
         if self.fits(needed):
             return self.room - needed
-        need, have = (f"{size / 1e6:,.1f} MB" for size in (needed + _SMALLEST_WORKSPACE, self.room))
+        need, have = in_bytes(needed + _SMALLEST_WORKSPACE), in_bytes(self.room)
         if self.name:
             raise MemoryError(
                 f"This job needs {need} on {self.name}, which has {have} free. "

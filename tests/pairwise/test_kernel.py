@@ -124,3 +124,9 @@ def test_equal_rows_are_one_cluster_under_landmarks():
     with pytest.warns(ConvergenceWarning, match="Only 1 distinct"):
         model = fitted("gram", np.ones((50, 3)), init="auto", n_landmarks=40)
     assert model.inertia_ == 0
+
+
+def test_near_copies_of_one_row_do_not_set_the_scale():
+    rng, groups = np.random.default_rng(0), np.repeat([0, 1, 2], [320, 40, 40])
+    rows = rng.normal(10 * np.eye(3)[groups], np.where(groups, 1.0, 1e-6)[:, None])
+    assert references.same_partition(fitted("gram", rows).labels_, groups)

@@ -46,7 +46,7 @@ def recheck(
     if found < len(scratch.candidates):
         common = source, axes, row, length, centres, scratch.candidates[:found]
         winner, gap, upper = _best_of(*common, scratch.singles, centres.singles, single)
-        if not gap > 0:
+        if not 0 < gap < np.inf:  # An infinite lead means that float32 overflowed.
             winner, gap, upper = _best_of(*common, scratch.doubles, centres.form.slopes, double)
     labels[row] = winner
     if len(margins.slack):  # The other centres are known only to be beyond the limit.

@@ -21,7 +21,9 @@ class Skipping(Costs):
 
     def reassign(self, rows: Rows, centres: Array, work: Reassignment) -> None:
         self._reassign(rows, centres, work)
-        self._with_loud_rows(rows, centres, work.labels)
+        if rows.geometry.can_outgrow_scores:  # Slack does not bound the rounding of these rows.
+            self._with_loud_rows(rows, centres, work.labels)
+            work.slack[self._loud_rows(rows, rows.frame(centres))] = 0.0
 
     def _reassign(self, rows: Rows, centres: Array, work: Reassignment) -> None:
         xp, frame, bounded = self.xp, rows.frame(centres), self._bounded_costs(rows, centres)

@@ -75,3 +75,17 @@ def test_it_is_given_up_where_one_column_drowns_the_rest(stretch, kept):
     rows, centres = Rows(values), values[:512] * np.append(1, np.full(127, 0.5))
     np.testing.assert_array_equal(NumbaBackend().assign(rows, centres), nearest(values, centres))
     assert (cascade.first_stage(rows, 512) == 8) == kept
+
+
+@pytest.mark.parametrize("name", ["squared_euclidean", "generalized_i"])
+def test_a_recheck_that_overflows_float32_is_made_again(int8, name):
+    rng = np.random.default_rng(0)
+    if name == "generalized_i":  # One column's stretch is beyond float32.
+        X = np.exp(rng.normal(size=(1000, 32)) / 2) * np.append(1e-43, np.full(31, 1e-33))
+    else:  # So is a value less the shift.
+        X = rng.normal(size=(1000, 32)) * 5e37
+        X[:, 0] = rng.normal(-1e38, 1e37, 1000)
+        X[256::2, 0] = 3e38
+    with np.errstate(all="ignore"):
+        X = X.astype("float32")
+        Scene(NumbaBackend(), name, "mean", X, X[:256]).assert_assigned()
