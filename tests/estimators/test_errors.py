@@ -111,7 +111,7 @@ def test_m_must_be_a_number_of_centres(m):
 
 
 def test_a_memory_limit_that_is_too_small_says_what_is_needed(device):
-    with pytest.raises(MemoryError, match=r"needs [\d.]+ MB, but memory_limit is 0\.1 MB"):
+    with pytest.raises(MemoryError, match=r"needs [\d.]+ MB, but memory_limit is 100\.0 kB"):
         fit(samples.cloud(), 2, device, memory_limit="100kB")
 
 
