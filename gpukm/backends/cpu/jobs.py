@@ -14,6 +14,8 @@ READ = 32
 """Work is counted in the vector kernel's multiply-adds. Reading a number takes about this many."""
 
 SMALLEST_JOB, LARGEST_JOB = 2**24, 2**29
+_WORTH_THREADS = 2**27
+"""Less is done before another thread has woken."""
 _JOBS_A_THREAD = 6
 _AMPLE_JOB = 2**27
 """From this size, calls cost less than a thread loses in waiting for the last job."""
@@ -38,6 +40,8 @@ def spans(count: int, work_a_row: int, threads: int, longest: int | None = None)
     """Spans that are worth a thread, balance well, and end soon enough for Ctrl-C."""
     size = max(count // (threads * _JOBS_A_THREAD), SMALLEST_JOB // work_a_row)
     size = min(size, max(size // 3, _AMPLE_JOB // work_a_row))
+    if count * work_a_row < _WORTH_THREADS:
+        size = count
     size = min(size, LARGEST_JOB // work_a_row, count if longest is None else longest)
     size = (size // _WHOLE_PANELS + 1) * _WHOLE_PANELS
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
