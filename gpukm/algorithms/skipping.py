@@ -15,7 +15,8 @@ from gpukm.data import Block
 from gpukm.divergences.linear_form import Frame
 from gpukm.records import record
 
-_FIRST_REST, _LONGEST_REST = 3, 10
+_FIRST_REST, _LONGEST_REST = 1, 10
+_CLEAR_GAIN = 0.8
 _SAMPLE_ROWS = 512
 
 
@@ -47,7 +48,7 @@ class _Account:
     centres: Array | None = None
     """Those of the last plain assignment."""
     rest: int = _FIRST_REST
-    """The plain assignments before the next look. Early ones move most centres far."""
+    """The plain assignments before the next look."""
     looks: int = 0
 
     def looks_worthwhile(self, backend: Backend, rows: Rows, centres: Array, share: float) -> bool:
@@ -55,12 +56,13 @@ class _Account:
         before, self.centres, self.rest = self.centres, centres, self.rest - 1
         if self.rest >= 0 or before is None:
             return False
-        self.rest, self.looks = min(_FIRST_REST + self.looks, _LONGEST_REST), self.looks + 1
+        self.rest, self.looks = min(_FIRST_REST + 2 * self.looks, _LONGEST_REST), self.looks + 1
         frame = rows.frame(centres)
         sample = rows.part(slice(None, None, 1 + len(rows) // _SAMPLE_ROWS), same_frame=True)
         backend.reassign(sample, centres, work := _blank(backend, sample, frame, centres))
         losses = work.gauge.losses(frame.form(before), work.form)[work.labels]
-        return float(backend.xp.where(work.slack > losses, losses / work.slack, 1.0).mean()) < share
+        due = backend.xp.where(work.slack > losses, losses / work.slack, 1.0)
+        return float(due.mean()) < _CLEAR_GAIN * share
 
     def assign(
         self, backend: Backend, rows: Rows, centres: Array, share: float, always: bool

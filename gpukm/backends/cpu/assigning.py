@@ -23,7 +23,9 @@ from gpukm.backends.slack import Reassignment
 
 T = TypeVar("T")
 
-_FEWEST_TO_SKIP, _SLACK_CYCLES = 2**23, 4
+_FEWEST_TO_SKIP = 2**23
+_SLACK_CYCLES, _CALL_CYCLES, _DRIFT_CYCLES = 4, 400_000, 30
+"""The upkeep of slack: for each row, each assignment, and each value of the centres."""
 _FEW_TERMS = 2**19
 """So little is sooner done by the direct formula than prepared for."""
 
@@ -78,7 +80,8 @@ class NumbaAssigning(EntryBackend):
             return 0.0
         bits, times = first_stage(rows, k), row_times(k, rows.width)
         alone = 1.3 * times[8] if bits == 8 else times[32] + 12 + rows.width / 2
-        return max(0.0, (times[bits] - _SLACK_CYCLES) / alone)
+        upkeep = _SLACK_CYCLES + (_CALL_CYCLES + _DRIFT_CYCLES * k * rows.width) / len(rows)
+        return max(0.0, (times[bits] - upkeep) / alone)
 
     def spend(self, slack: np.ndarray, labels: np.ndarray, losses: np.ndarray) -> np.ndarray:
         def due(span: slice) -> np.ndarray:
