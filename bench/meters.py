@@ -38,7 +38,7 @@ def share_taken_by_others(call: Callable[[], T]) -> tuple[T, float | None]:
 
 
 def _others_seconds() -> float | None:
-    own = time.process_time()
+    own = time.process_time() + sum(os.times()[2:4])  # With the children that have ended.
     try:
         cores = {f"cpu{number}" for number in os.sched_getaffinity(0)}
         lines = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
