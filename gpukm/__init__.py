@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         TimeSeriesKMeans,
         XMeans,
         load,
+        sweep,
     )
 
 __version__ = "0.1.0"
@@ -57,6 +58,7 @@ __all__ = [
     "XMeans",
     "divergences",
     "load",
+    "sweep",
 ]
 
 _HOMES = {
@@ -68,10 +70,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in (*__all__, "plot"):  # Which `import *` leaves out, since it needs matplotlib.
         raise AttributeError(f"module 'gpukm' has no attribute {name!r}")
-    if name == "divergences":
-        return import_module("gpukm.divergences")
+    if name in ("divergences", "plot"):
+        return import_module(f"gpukm.{name}")
     return getattr(import_module(f"gpukm.{_HOMES.get(name, 'estimators')}"), name)
 
 

@@ -39,7 +39,7 @@ def read_file(X: str | os.PathLike[str] | Parquet, room: int) -> Named:
     if not (path := Path(source.path).expanduser()).exists():
         raise FileNotFoundError(f"There is no file or folder {path}.")
     if source is not X and path.suffix.lower() == ".npy":
-        with _naming(path, "a NumPy array of numbers"):
+        with naming(path, "a NumPy array of numbers"):
             array = np.lib.format.open_memmap(path, "r")
         with _within(path):
             return Named(as_matrix(array))
@@ -58,7 +58,7 @@ class _ParquetReader:
     def __init__(self, path: Path, wanted: Sequence[str] | None) -> None:
         self.names: list[str] | None = None
         self._root, self._wanted = path, [wanted] if isinstance(wanted, str) else wanted
-        footers = {file: self._footer(file) for file in _files_in(path)}
+        footers = {file: self._footer(file) for file in files_in(path)}
         self._files = [file for file, types in footers.items() if types is not None]
         if not self._files:
             raise ValueError(f"{path} has no rows.")
@@ -80,7 +80,7 @@ class _ParquetReader:
 
     def _footer(self, file: Path) -> dict[str, str] | None:
         """The types of the wanted columns, unless the file has no rows."""
-        with _naming(file, "Parquet"), _opened(file) as opened:
+        with naming(file, "Parquet"), _opened(file) as opened:
             schema, rows = opened.schema_arrow, opened.metadata.num_rows
         if not rows:
             return None
@@ -136,7 +136,7 @@ class _ParquetReader:
 
     def _arrow_batches(self, file: Path, batch_bytes: int) -> Iterator[Any]:
         stored = [name for name, kind in self._types.items() if kind != _KEY]
-        with _naming(file, "Parquet"), _opened(file) as opened:
+        with naming(file, "Parquet"), _opened(file) as opened:
             for number in range(opened.num_row_groups):
                 group = opened.metadata.row_group(number)
                 values = sum(group.column(j).num_values for j in range(group.num_columns))
@@ -157,7 +157,7 @@ def _described(kind: Any) -> str:
     return f"a list of {kind.value_type}" if "list<" in str(kind).partition(":")[0] else str(kind)
 
 
-def _files_in(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
     """A folder's data files, in the order in which pandas, polars and Arrow read them."""
     if not path.is_dir():
         return [path]
@@ -183,7 +183,7 @@ def _files_in(path: Path) -> list[Path]:
 
 
 @contextmanager
-def _naming(file: Path, kind: str) -> Iterator[None]:
+def naming(file: Path, kind: str) -> Iterator[None]:
     try:
         yield
     except (PermissionError, MemoryError):

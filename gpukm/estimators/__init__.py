@@ -19,6 +19,7 @@ from gpukm.estimators.lloyd_family import (
 )
 from gpukm.estimators.online import MiniBatchKMeans, StreamingKMeans
 from gpukm.estimators.pairwise import KernelKMeans, KMedoids, SpectralClustering
+from gpukm.estimators.sweeping import sweep
 from gpukm.estimators.time_series import TimeSeriesKMeans
 from gpukm.persistence import read_model
 
@@ -41,9 +42,10 @@ __all__ = [
     "TimeSeriesKMeans",
     "XMeans",
     "load",
+    "sweep",
 ]
 
-_ESTIMATORS = {name: globals()[name] for name in __all__ if name != "load"}
+_ESTIMATORS = {name: globals()[name] for name in __all__ if name[0].isupper()}
 
 
 def load(path: str | os.PathLike[str]) -> Clusterer:

@@ -105,6 +105,11 @@ def read_model(path: Place) -> SavedModel:
             raise metadata.damaged(file, problem) from error
 
 
+def check_place(path: Place, overwrite: bool) -> None:
+    """Raise now what `write_model` would raise about `path`."""
+    _as_folder(path).claim(overwrite)
+
+
 def holds_model(path: Place) -> bool:
     """Whether a save to `path` has ever been completed."""
     return bool(listings(_as_folder(path).entries() or []))
