@@ -62,7 +62,8 @@ def convergence(model: Any, ax: Any = None) -> Figure:
     costs, steps = summary.distortion_history, summary.movement_history
     turns, marker = np.arange(1, len(costs) + 1), "o" if len(costs) <= 40 else ""
     ax.plot(turns, costs, marker=marker, markersize=4, color="C0")
-    ax.set_title(f"Stopped by {summary.stop_reason} after {summary.iterations} iterations", size=10)
+    ending = "Converged" if summary.converged else "Not converged"
+    ax.set_title(f"{ending} after {summary.iterations} iterations", size=10)
     ax.set_xlabel("Iteration")
     ax.set_ylabel("Cost", color="C0")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

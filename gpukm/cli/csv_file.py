@@ -15,6 +15,7 @@ from gpukm.cli.csv_layout import DRESSED, MISSING, NUMBER, Layout, find_layout, 
 
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}([{0}]\d{{3}})+"
 _SPACES = "'\u2019 \xa0\u202f"
+_DATE = r"\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d?\.\d\d?"
 _SAMPLE = 1000
 _BLOCK_BYTES = 2**23
 
@@ -94,7 +95,7 @@ class CsvFile:
         """Whether most of the cells that are not missing do. The others are then mistakes."""
         cells = self.cells[j][:: 1 + len(self.cells[j]) // _SAMPLE]
         given = cells.filter(pc.invert(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING))))
-        return bool(2 * _count(given, f"{NUMBER}|{DRESSED}") > len(given))
+        return bool(2 * (_count(given, f"{NUMBER}|{DRESSED}") - _count(given, _DATE)) > len(given))
 
     def numbers(self, wanted: dict[int, str]) -> list[Any]:
         """The columns with these places and names, in float64."""
@@ -106,8 +107,7 @@ class CsvFile:
         shown, unclear = set(), {}
         for mark in ".,":
             for j, name in wanted.items():
-                marked = self.cells[j][:_SAMPLE] if mark == "." else self.cells[j]
-                marked = marked.filter(pc.match_substring(marked, mark))
+                marked = self.cells[j].filter(pc.match_substring(self.cells[j], mark))[:_SAMPLE]
                 grouped = _count(marked, _GROUPED.format(mark))
                 if _count(marked, rf"[+-]?\d*[{mark}]\d+([eE][+-]?\d+)?") > grouped:
                     shown.add(mark)
@@ -130,6 +130,7 @@ class CsvFile:
             with suppress(pa.ArrowInvalid):
                 if pc.all(pc.is_finite(values := plain.cast(pa.float64()))).as_py():
                     return values
+        cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
         separators = _SPACES + ("," if decimal == "." else ".")
         grouped = rf"{_GROUPED.format(separators)}([{decimal}]\d*)?"
         good = _matching(cells, f"{grouped}|{NUMBER.replace('.,', decimal)}")

@@ -55,8 +55,8 @@ def find_layout(
     numeric = _numeric_columns([line.cells for line in lines if len(line.cells) == width])
     if not numeric:
         raise ValueError(
-            f"No column holds numbers, with {delimiter!r} between the cells. Give --delimiter if "
-            "that is wrong."
+            "No column holds numbers. If cells are parted by other than a comma, a semicolon, a "
+            "tab or a bar, give --delimiter."
         )
     first = 0 if skip is not None else _first_of_table(lines, width, numeric)
     top, *body = lines[first:]
@@ -114,15 +114,20 @@ def _share_of_figures(cells: list[str]) -> float:
 def _first_of_table(lines: list[Line], width: int, numeric: list[int]) -> int:
     """The header, or else the first row. A title fills under half of the cells, or only one."""
 
-    def is_title(cells: list[str]) -> bool:
+    def is_title(cells: list[str], following: list[str]) -> bool:
         filled = sum(map(bool, cells))
         if _share_of_figures([cell for cell in cells if cell]) > 0.5:
             return False
         if len(cells) != width:
-            return len(cells) != width - 1 or width < 3 or filled < len(cells)
+            return not (1 < filled == len(cells) == width - 1 and has_row_name(following))
         return width > 1 and (2 * filled < width or (filled == 1 and bool(cells[0])))
 
-    first = next((i for i, line in enumerate(lines) if not is_title(line.cells)), 0)
+    def has_row_name(cells: list[str]) -> bool:
+        named = cells[0] == "1" or not _FIGURE.fullmatch(cells[0])
+        return len(cells) == width and named and _share_of_figures([cells[j] for j in numeric]) > 0.5
+
+    pairs = enumerate(zip(lines, [*lines[1:], lines[-1]], strict=True))
+    first = next((i for i, (line, after) in pairs if not is_title(line.cells, after.cells)), 0)
     while (
         width == 1 and first + 2 < len(lines) and not _FIGURE.fullmatch(lines[first + 1].cells[0])
     ):

@@ -107,7 +107,7 @@ def test_text_cannot_become_a_formula():
         (("--max-iter", "many"), "--max-iter must be"),
         (("--columns", "a,z"), "no column 'z'. It has: name, a, b, c"),
         (("--divergence", "logistic"), "The data on line"),
-        (("--device", "cuda:99"), "GPU"),
+        (("--device", "tpu"), "--device must be"),
     ],
 )
 def test_a_mistake_is_one_line_and_writes_nothing(options, words, tmp_path):

@@ -50,6 +50,8 @@ SAME = {
     "R's row names": with_column("", ['"r"'] * 99)[1:],
     "text": with_column("note", ['"one, and\n""two"""', "7", *["x"] * 99]),
     "dates": with_column("day", ["2024-01-02"] * 99),
+    "dotted dates": with_column("day", ["02.01.2024"] * 99),
+    "minus signs": CLEAN.replace("-", "\N{MINUS SIGN}"),
 }
 
 
