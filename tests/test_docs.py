@@ -1,6 +1,7 @@
 """The manual's examples run, and its table of parameters is the estimator's."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -37,3 +38,17 @@ def test_the_manual_lists_every_parameter_with_its_default():
         values = [eval(value.strip("`")) for value in defaults.split(", ")]
         listed |= dict(zip(re.findall(r"\w+", names), values, strict=True))
     assert listed == GeneralizedKMeans().get_params()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("topics", r"documents: .*\bfilter\b"),
+        ("spectra", r"itakura_saito +(\d)\1{7,}(?!\1)(\d)\2{7,}(?!\1|\2)\d{7}"),
+        ("codebook", r"16 times smaller.* (9\d|100)%"),
+    ],
+)
+def test_a_worked_example_finds_what_it_says(name, expected, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [name])
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    assert re.search(expected, capsys.readouterr().out)

@@ -6,10 +6,22 @@ from typing import Any
 
 
 @cache
+def can_cache() -> bool:
+    """Whether Numba has a folder to write to. Without one, each process compiles afresh."""
+    from numba import njit
+
+    try:
+        njit(cache=True)(can_cache.__wrapped__)
+    except RuntimeError:
+        return False
+    return True
+
+
+@cache
 def jitted(function: Callable[..., Any]) -> Any:
     """`function` compiled, or as it is where Numba cannot load."""
     try:
         from numba import njit
     except (ImportError, OSError):
         return function
-    return njit(nogil=True, cache=True, error_model="numpy")(function)
+    return njit(nogil=True, cache=can_cache(), error_model="numpy")(function)

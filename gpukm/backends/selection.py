@@ -22,7 +22,7 @@ DEVICE_NAMES = re.compile(r"auto|cpu|numpy|cuda(:\d+)?")
 BYTES_A_ROW = 64
 """The most that a fit keeps for each row: labels, weights, scales and costs."""
 
-_BYTES_A_CENTRE_ENTRY = 256
+_BYTES_A_CENTRE_ENTRY, _LEAST_BYTES_A_CENTRE_ENTRY = 256, 48
 _SMALLEST_WORKSPACE = 2**20
 _AMPLE_WORKSPACE = 2**28
 _WORTH_A_GPU = 2**24
@@ -159,6 +159,12 @@ def settle(device: str, job: Job, memory_limit: int | None, build: Callable[[Sit
 def _host_room(job: Job) -> int:
     # Short of memory, a fit goes without its optional copy. It is not refused: the host can swap.
     least = _AMPLE_WORKSPACE + (job.centre_bytes + 16 * job.rows if job.mapped else job.state_bytes)
+    needed = _LEAST_BYTES_A_CENTRE_ENTRY * job.clusters * job.width * (job.passes > 1)
+    if needed > _AMPLE_WORKSPACE and needed > (free := 2 * free_host_memory()):
+        raise MemoryError(
+            f"{job.clusters:,} centres of {job.width:,} features need {in_bytes(needed)} or more "
+            f"to work on, but {in_bytes(free)} is free. Lower n_clusters, or use fewer features."
+        )
     small = job.input_bytes < _AMPLE_WORKSPACE and not job.mapped
     return least if small else max(free_host_memory(), least)
 

@@ -124,7 +124,9 @@ def _first_of_table(lines: list[Line], width: int, numeric: list[int]) -> int:
 
     def has_row_name(cells: list[str]) -> bool:
         named = cells[0] == "1" or not _FIGURE.fullmatch(cells[0])
-        return len(cells) == width and named and _share_of_figures([cells[j] for j in numeric]) > 0.5
+        return (
+            len(cells) == width and named and _share_of_figures([cells[j] for j in numeric]) > 0.5
+        )
 
     pairs = enumerate(zip(lines, [*lines[1:], lines[-1]], strict=True))
     first = next((i for i, (line, after) in pairs if not is_title(line.cells, after.cells)), 0)

@@ -10,12 +10,16 @@ import numpy as np
 from gpukm.arrays import Array, to_host
 from gpukm.backends import selection
 from gpukm.backends.selection import Job, Site
+from gpukm.backends.workbench import free_host_memory
 from gpukm.data.block import Block
-from gpukm.data.dataset import LocalDataset, OwnDataset
+from gpukm.data.dataset import Dataset, LocalDataset, OwnDataset
 from gpukm.data.inputs import Input, as_weights
 from gpukm.data.mapped import in_row_order, is_mapped
 from gpukm.data.spread import SpreadDataset
 from gpukm.data.streamed import StreamedDataset
+from gpukm.errors import in_bytes
+
+_SURELY_FITS = 2**24
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,19 @@ def open_dataset(
             dataset = stack.enter_context(closing(SpreadDataset(sites, job, X, weights)))
         with dataset.backend.activate(), np.errstate(all="ignore"):
             yield dataset
+
+
+def require_room_for(dataset: Dataset, X: Input, columns: int) -> None:
+    """Refuse a result of so many columns that cannot fit beside X, before any of it is made."""
+    if (size := dataset.size * columns * dataset.dtype.itemsize) < _SURELY_FITS:
+        return
+    on_host = selection.card_of(X.matrix) is None
+    free = 2 * free_host_memory() if on_host else dataset.backend.free_bytes()
+    if size > free:
+        raise MemoryError(
+            f"The result for {dataset.size:,} rows needs {in_bytes(size)}, but {in_bytes(free)} is "
+            "free. Pass fewer rows at a time, or use predict, or nearest with a small m."
+        )
 
 
 def _on_one(site: Site, job: Job, X: Input, weights: Array | None) -> OwnDataset:

@@ -21,7 +21,7 @@ from gpukm.estimators.online import MiniBatchKMeans, StreamingKMeans
 from gpukm.estimators.pairwise import KernelKMeans, KMedoids, SpectralClustering
 from gpukm.estimators.sweeping import sweep
 from gpukm.estimators.time_series import TimeSeriesKMeans
-from gpukm.persistence import read_model
+from gpukm.persistence import interpreting, read_model
 
 __all__ = [
     "ISODATA",
@@ -51,9 +51,10 @@ _ESTIMATORS = {name: globals()[name] for name in __all__ if name[0].isupper()}
 def load(path: str | os.PathLike[str]) -> Clusterer:
     """The fitted estimator that `save` wrote to the folder `path`."""
     saved = read_model(path)
-    if saved.estimator not in _ESTIMATORS:
+    if str(saved.estimator) not in _ESTIMATORS:
         raise ModelFormatError(
             f"{path} holds a {saved.estimator}, which this release of gpukm lacks. Upgrade gpukm."
         )
-    estimator: Clusterer = _ESTIMATORS[saved.estimator]._from_saved(saved)
+    with interpreting(path):
+        estimator: Clusterer = _ESTIMATORS[saved.estimator]._from_saved(saved)
     return estimator

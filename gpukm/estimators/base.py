@@ -21,7 +21,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from gpukm.arrays import Array
 from gpukm.data import Dataset
 from gpukm.data.inputs import Input
-from gpukm.data.placing import Placement, open_dataset
+from gpukm.data.placing import Placement, open_dataset, require_room_for
 from gpukm.estimators import validation
 from gpukm.models.kmeans import KMeansModel
 from gpukm.models.kmeans_parameters import from_json, to_json
@@ -119,7 +119,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
         return self._annotated(X, "labels")
 
     def _annotated(self, X: Any, column: str) -> Array:
-        with self._opened(X) as (dataset, result):
+        with self._opened(X, columns=self.n_clusters_ * (column == "shares")) as (dataset, result):
             self._model.annotate(dataset, (column,))
             return result(column)
 
@@ -135,13 +135,13 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             raise ValueError(
                 f"m must be a whole number from 1 to the {self.n_clusters_} clusters, but is {m!r}."
             ) from None
-        with self._opened(X) as (dataset, result):
+        with self._opened(X, columns=3 * int(m)) as (dataset, result):
             self._model.nearest(dataset, int(m))
             return result("labels"), result("costs")
 
     def transform(self, X: Any) -> Array:
         """Each row's divergence from every centre; under squared Euclidean, its distance."""
-        with self._opened(X) as (dataset, result):
+        with self._opened(X, columns=self.n_clusters_) as (dataset, result):
             self._model.distances(dataset)
             return result("costs")
 
@@ -205,9 +205,12 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
 
     @contextmanager
     def _opened(
-        self, X: Any, weights: Any = None
+        self, X: Any, weights: Any = None, columns: int = 0
     ) -> Iterator[tuple[Dataset, Callable[[str], Array]]]:
-        """New rows as a Dataset, and a function that brings one of its columns to the user."""
+        """New rows as a Dataset, and a function that brings one of its columns to the user.
+
+        A result of so many `columns` for each row must fit in memory.
+        """
         k, settings = self.n_clusters_, checked(self, "device", "memory_limit")
         rows, passes = self._read(X, settings, fitting=False), self._model.passes_to_predict
         placement, linear = Placement(**vars(settings)), not self._model.geometry.manhattan
@@ -215,6 +218,7 @@ class Clusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin,
             open_dataset(rows, weights, placement, k, passes, linear) as dataset,
             validation.naming_columns(rows),
         ):
+            require_room_for(dataset, rows, columns)
             yield dataset, lambda name: rows.beside(dataset.column(name))
 
     @property

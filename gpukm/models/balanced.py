@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 
@@ -56,6 +57,7 @@ class BalancedParameters(Placed, Iterated, Refined, Measured, Counted):
 @dataclass(eq=False)
 class BalancedModel(KMeansModel):
     estimator, parameters, effort = "BalancedKMeans", BalancedParameters, 30
+    axes: ClassVar[dict[str, str]] = {"prices": "k"}
 
     sizes: list[float]
     """The fields of `Sizes`."""

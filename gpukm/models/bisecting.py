@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from gpukm.algorithms.bisecting import Tree, bisect
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.progress import Progress
 from gpukm.arrays import namespace, to_host
+from gpukm.models.consistency import require_below
 from gpukm.models.kmeans import Fitted, KMeansModel
 from gpukm.models.kmeans_parameters import (
     Counted,
@@ -44,10 +46,17 @@ class BisectingParameters(Placed, Iterated, Restarted, Measured, Counted):
 @dataclass(eq=False)
 class BisectingModel(KMeansModel):
     estimator, parameters = "BisectingKMeans", BisectingParameters
+    axes: ClassVar[dict[str, str]] = {"nodes": "nd", "children": "n"}
 
     nodes: np.ndarray
     children: np.ndarray
     """As in `Tree`."""
+
+    def _require_consistency(self) -> None:
+        super()._require_consistency()
+        inner = np.flatnonzero(self.children >= 0)
+        require_below("children", self.children, -len(self.centres), len(self.nodes) - 1)
+        require_below("children", self.children[inner], inner + 1, len(self.nodes))
 
     @classmethod
     def clusters_for(cls, settings: SimpleNamespace) -> int:

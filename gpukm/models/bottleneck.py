@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from gpukm.data.placing import Placement, open_dataset
 from gpukm.divergences.base import describe
 from gpukm.divergences.domain import Domain
 from gpukm.divergences.geometry import Geometry
+from gpukm.models.consistency import require_below
 from gpukm.models.kmeans import Fitted, KMeansModel
 from gpukm.models.kmeans_parameters import Counted, Placed, Smoothed, seeding
 from gpukm.models.parameters import (
@@ -123,6 +124,14 @@ class BottleneckModel(KMeansModel):
 
     estimator, parameters = "InformationBottleneck", BottleneckParameters
     geometry_kind = Counts
+    axes: ClassVar[dict[str, str]] = {
+        "priors": "k",
+        "cells": "cd",
+        "cell_costs": "ck",
+        "cell_labels": "c",
+        "cell_shares": "ck",
+        "relevance": "ky",
+    }
 
     beta: float | None
     """None for infinity, which JSON lacks."""
@@ -138,6 +147,11 @@ class BottleneckModel(KMeansModel):
     """p(y|t), where there are cells."""
     classes: list[Any] | None = None
     """The values of Y, if it was given as labels."""
+
+    def _require_consistency(self) -> None:
+        super()._require_consistency()
+        if self.cell_labels is not None:
+            require_below("cell_labels", self.cell_labels, 0, len(self.centres))
 
     @classmethod
     def geometry_for(cls, settings: SimpleNamespace) -> Geometry:

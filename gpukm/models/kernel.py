@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -75,6 +75,12 @@ class KernelParameters(Placed, Iterated, Restarted, Counted):
 @dataclass(eq=False)
 class KernelModel(PairwiseModel):
     estimator, parameters, mode = "KernelKMeans", KernelParameters, "kernel"
+    axes: ClassVar[dict[str, str]] = {
+        "landmarks": "md",
+        "shares": "km",
+        "squares": "k",
+        "inverse": "kk",
+    }
 
     kernel: str
     gamma: float | None = None
@@ -85,6 +91,15 @@ class KernelModel(PairwiseModel):
     squares: np.ndarray | None = None
     inverse: np.ndarray | None = None
     """The last four are as in `ByKernel` and `ByColumns`. The linear kernel needs none of them."""
+
+    def _require_consistency(self) -> None:
+        super()._require_consistency()
+        if (
+            self.shares is not None
+            and self.landmarks is None
+            and self.shares.shape[1] != self.centres.shape[1]
+        ):
+            raise ValueError("it has no landmarks, and not a column for each row of its fit")
 
     @classmethod
     def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:

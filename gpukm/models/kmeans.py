@@ -26,6 +26,7 @@ from gpukm.arrays import Array, on_device, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.data import Csr, Dataset
 from gpukm.divergences.geometry import Geometry
+from gpukm.models.consistency import require_shapes, require_types
 from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.metrics import ClusterStatistics, Metrics
 from gpukm.models.parameters import draw_seed
@@ -51,6 +52,8 @@ class KMeansModel:
     estimator: ClassVar[str] = "GeneralizedKMeans"
     parameters: ClassVar[type] = KMeansParameters
     geometry_kind: ClassVar[type[Geometry]] = Geometry
+    axes: ClassVar[dict[str, str]] = {}
+    """Those of its further arrays, as `require_shapes` takes them."""
     effort: ClassVar[int] = 1
     """About how many plain fits one of these costs."""
 
@@ -214,7 +217,14 @@ class KMeansModel:
         )  # An unregistered divergence is refused now, not at the first prediction.
         summary, stored = Summary.from_json(saved.state["summary"]), saved.state | saved.arrays
         further = {name: _field(stored, name) for name in cls._further_fields()}
-        return cls(geometry, saved.centers, saved.weights, summary, **further)
+        model = cls(geometry, saved.centers, saved.weights, summary, **further)
+        model._require_consistency()
+        return model
+
+    def _require_consistency(self) -> None:
+        for part in self, self.geometry, self.summary:
+            require_types(part)
+        require_shapes(self, self.axes)
 
     @classmethod
     def _further_fields(cls) -> list[str]:

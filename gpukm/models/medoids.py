@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from operator import or_
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from gpukm.divergences import Divergence
 from gpukm.divergences.base import describe
 from gpukm.divergences.domain import Domain
 from gpukm.divergences.geometry import Geometry
+from gpukm.models.consistency import require_below
 from gpukm.models.kmeans_parameters import (
     Counted,
     Placed,
@@ -85,10 +86,16 @@ class MedoidParameters(Placed, Restarted, Compared, Counted):
 class MedoidModel(PairwiseModel):
     estimator, parameters, mode = "KMedoids", MedoidParameters, "metric"
     table_domain = Domain(0.0, remedy="Pass distances, not similarities.")
+    axes: ClassVar[dict[str, str]] = {"medoids": "k"}
 
     metric: str
     """One of `_OWN_METRICS`, or the name of the divergence."""
     medoids: np.ndarray
+
+    def _require_consistency(self) -> None:
+        super()._require_consistency()
+        if self.takes_a_table(self):
+            require_below("medoids", self.medoids, 0, self.centres.shape[1])
 
     @classmethod
     def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -65,6 +65,8 @@ class Intake(NamedTuple):
 @dataclass(eq=False)
 class OnlineModel(KMeansModel):
     """`weights` are those of all the rows seen, after any decay."""
+
+    axes: ClassVar[dict[str, str]] = {"means": "kd"}
 
     means: np.ndarray
     """As in `Running`."""

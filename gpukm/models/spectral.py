@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -92,6 +92,14 @@ class SpectralParameters(Placed, Iterated, Compared, Counted):
 class SpectralModel(PairwiseModel):
     estimator, parameters, mode = "SpectralClustering", SpectralParameters, "affinity_type"
     table_domain = Domain(0.0, remedy="Pass ties that are larger for rows that are more alike.")
+    axes: ClassVar[dict[str, str]] = {
+        "scales": "m",
+        "landmarks": "md",
+        "landmark_weights": "m",
+        "places": "mr",
+        "stretches": "r",
+        "embedded_centres": "kr",
+    }
 
     affinity_type: str
     reach: float
@@ -105,6 +113,11 @@ class SpectralModel(PairwiseModel):
     embedded_centres: np.ndarray
     components: int
     solved: bool
+
+    def _require_consistency(self) -> None:
+        super()._require_consistency()
+        if self.landmarks is None and len(self.places) != self.centres.shape[1]:
+            raise ValueError("it has no landmarks, and not a column for each row of its fit")
 
     @classmethod
     def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:

@@ -17,8 +17,8 @@ METADATA = "metadata/part-00000.json"
 
 # Spark's writers choose their own file names, and a file system may not rename over a file.
 _LISTING = re.compile(r"metadata/part-[^/]+")
-_OWN_FOLDER = r"(metadata|centers|arrays|arrays/[^/]+)/"
-_OWN = re.compile(_OWN_FOLDER + r"(gpukm-[0-9a-f]{32}\.parquet|\.gpukm-[0-9a-f]{32}\.json)?")
+OWN_FOLDER = r"(metadata|centers|arrays|arrays/[^/]+)/"
+_OWN = re.compile(OWN_FOLDER + r"(gpukm-[0-9a-f]{32}\.parquet|\.gpukm-[0-9a-f]{32}\.json)?")
 
 
 class Folder(ABC):
@@ -111,7 +111,7 @@ class Folder(ABC):
                 f"or delete the folder yourself. ({error})"
             ) from error
         files = checksums if isinstance(checksums, dict) else ()
-        return {name, *(file for file in files if re.match(_OWN_FOLDER, file))}
+        return {name, *(file for file in files if re.match(OWN_FOLDER, file))}
 
     def sweep(self, obsolete: list[str], listing: str) -> None:
         """Remove earlier metadata, then the files that it listed, then folders left empty."""

@@ -1,11 +1,14 @@
 """A model's folder on this machine's own file system."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gpukm.persistence.folder import METADATA, Folder, unique_draft, unique_table
+from gpukm.persistence import metadata
+from gpukm.persistence.folder import METADATA, OWN_FOLDER, Folder, unique_draft, unique_table
+from gpukm.persistence.tables import require_memory
 
 
 class LocalFolder(Folder):
@@ -16,14 +19,23 @@ class LocalFolder(Folder):
     def entries(self) -> list[str] | None:
         if not self._root.is_dir():
             return [""] if self._root.exists() else None
-        # A link is listed as a file, and not followed.
-        return [
-            path.relative_to(self._root).as_posix() + "/" * (path.is_dir() > path.is_symlink())
-            for path in self._root.rglob("*")
-        ]
+        return self._entries_of("")
+
+    def _entries_of(self, subfolder: str) -> list[str]:
+        """Only a model's own folders are entered, since a wrong path may hold a whole disk.
+
+        A link is listed as a file, and not followed.
+        """
+        with os.scandir(self._root / subfolder) as found:
+            names = [subfolder + e.name + "/" * e.is_dir(follow_symlinks=False) for e in found]
+        own = (name for name in names if re.fullmatch(OWN_FOLDER, name))
+        return [*names, *(entry for name in own for entry in self._entries_of(name))]
 
     def read(self, name: str) -> bytes:
-        return self._inside(name).read_bytes()
+        if not (file := self._inside(name)).is_file():  # Reading a pipe would never end.
+            raise metadata.damaged(self.path(name), "is not an ordinary file")
+        require_memory(file.stat().st_size, self.path(name))
+        return file.read_bytes()
 
     def add(self, subfolder: str, table: bytes) -> tuple[str, bytes]:
         name = unique_table(subfolder)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -38,16 +39,17 @@ def decode(content: bytes, file: str) -> dict[str, Any]:
     strict = recognise(content, file)
     checksums = strict.get("checksums")
     recorded = checksums.pop("metadata", None) if isinstance(checksums, dict) else None
-    if recorded != _own_checksum(strict):
-        raise damaged(file, "does not match its checksum")
-    return _from_strict(strict)
+    with suppress(RecursionError, TypeError, ValueError):
+        if recorded == _own_checksum(strict):
+            return _from_strict(strict)
+    raise damaged(file, "does not match its checksum")
 
 
 def recognise(content: bytes, file: str) -> dict[str, Any]:
     """Parse metadata, requiring only that it is gpukm's, in a format that this release knows."""
     try:
         strict = json.loads(content)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise damaged(file, f"is not valid JSON ({error})") from error
     version = strict.get(_VERSION_KEY) if isinstance(strict, dict) else None
     if type(version) is not int or version < 1:

@@ -3,6 +3,8 @@
 import os
 import time
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -100,7 +102,16 @@ def read_model(path: Place) -> SavedModel:
             return _assemble(folder, entries, document)
         except ModelFormatError:
             raise
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (
+            AttributeError,
+            LookupError,
+            OSError,
+            TypeError,
+            ValueError,
+            NotImplementedError,
+        ) as error:
+            if isinstance(error, OSError) and error.errno:  # The file system's, and not Arrow's.
+                raise
             problem = f"does not describe the model's files ({error!r})"
             raise metadata.damaged(file, problem) from error
 
@@ -108,6 +119,19 @@ def read_model(path: Place) -> SavedModel:
 def check_place(path: Place, overwrite: bool) -> None:
     """Raise now what `write_model` would raise about `path`."""
     _as_folder(path).claim(overwrite)
+
+
+@contextmanager
+def interpreting(path: Place) -> Iterator[None]:
+    """A model whose files are whole, but whose contents make no sense, is refused as one."""
+    try:
+        yield
+    except ModelFormatError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = str(error).rstrip(".") if isinstance(error, ValueError) else repr(error)
+        root = _as_folder(path).root
+        raise ModelFormatError(f"The model in {root} cannot be used: {cause}.") from error
 
 
 def holds_model(path: Place) -> bool:

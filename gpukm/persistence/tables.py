@@ -4,6 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from gpukm.errors import ModelFormatError, in_bytes
+
+_SMALL, _COPIES = 2**20, 4
+
 
 def encode_centers(centers: np.ndarray, weights: np.ndarray) -> bytes:
     """One row a centre: `center_id`, `weight`, `vector`."""
@@ -78,4 +82,20 @@ def read(content: bytes) -> Any:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    file = pq.ParquetFile(pa.BufferReader(content))
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    columns = [group.column(j) for group in groups for j in range(group.num_columns)]
+    # A few bytes can stand for any number of equal values.
+    sizes = (max(8 * column.num_values, column.total_uncompressed_size) for column in columns)
+    require_memory(sum(sizes), "One of its tables")
+    return file.read(use_threads=False)
+
+
+def require_memory(size: int, subject: str) -> None:
+    import psutil
+
+    if size > _SMALL and _COPIES * size > (free := psutil.virtual_memory().available):
+        raise ModelFormatError(
+            f"The saved model is damaged, or too large for this machine. {subject} takes "
+            f"{in_bytes(_COPIES * size)} to read, and {in_bytes(free)} is free."
+        )

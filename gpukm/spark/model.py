@@ -17,7 +17,7 @@ from pyspark.sql import functions as sql
 from gpukm.data import inputs
 from gpukm.data.placing import Placement, open_dataset
 from gpukm.errors import ModelFormatError
-from gpukm.persistence import SavedModel, read_model, write_model
+from gpukm.persistence import SavedModel, interpreting, read_model, write_model
 from gpukm.spark import transforming
 from gpukm.spark.cluster import Cluster
 from gpukm.spark.columns import Features
@@ -241,4 +241,5 @@ class _Reader(MLReader[Any]):
             raise ModelFormatError(
                 f"{path} holds a {saved.estimator}. Open it with {saved.estimator}Model.load."
             )
-        return self._kind._from_saved(saved)
+        with interpreting(path):
+            return self._kind._from_saved(saved)

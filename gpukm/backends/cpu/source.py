@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from gpukm.backends.compiling import can_cache
 from gpukm.backends.cpu.vectors import (
     BLOCK,
     convert,
@@ -21,9 +22,9 @@ from gpukm.backends.cpu.vectors import (
     where,
 )
 
-kernel = njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
+kernel = njit(nogil=True, cache=can_cache(), error_model="numpy", no_cfunc_wrapper=True)
 """For functions that Python calls."""
-summing = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"})
+summing = njit(nogil=True, cache=can_cache(), error_model="numpy", fastmath={"reassoc"})
 """For those whose sums feed only error bounds, and so may be reordered to vectorise."""
 
 # Wrappers for calls from Python would take as long to compile as these functions themselves.
