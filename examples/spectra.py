@@ -1,7 +1,7 @@
 """Sound spectra under Itakura-Saito, which weighs quiet frequencies as much as loud ones.
 
-`python examples/spectra.py FILE.wav` cuts a recording into its kinds of sound. With no file it makes
-one: a loud chord, a quiet chord and a quiet hiss, in turn.
+`python examples/spectra.py FILE.wav` cuts a recording into its kinds of sound. With no file it
+makes one: a loud chord, a quiet chord and a quiet hiss, in turn.
 """
 
 import sys
@@ -26,5 +26,5 @@ frequencies, times, power = signal.spectrogram(sound, rate, "hann", nperseg=256)
 for divergence in "squared_euclidean", "itakura_saito":
     model = GeneralizedKMeans(3, divergence=divergence, refine=True, random_state=0).fit(power.T)
     timeline = "".join(map(str, model.labels_[:: 1 + len(times) // 60]))
-    peaks = frequencies[model.cluster_centers_.argmax(axis=1)].round()
-    print(f"{divergence:18} {timeline}  peaks at {peaks} Hz")
+    levels = 10 * np.log10(model.cluster_centers_.sum(axis=1) * frequencies[1])
+    print(f"{divergence:18} {timeline}  levels {levels.round()} dB")

@@ -1,6 +1,7 @@
 """Topics in text under KL, with each topic's top words.
 
-`python examples/topics.py FILE` takes a document from each line. With no file it reads SciPy's manual.
+`python examples/topics.py FILE` takes a document from each line. With no file it reads the
+manual of five parts of SciPy.
 """
 
 import inspect
@@ -8,7 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from scipy import linalg, optimize, signal, special, stats
+from scipy import linalg, ndimage, optimize, signal, special, stats
 from sklearn.feature_extraction.text import CountVectorizer
 
 from gpukm import GeneralizedKMeans
@@ -16,7 +17,7 @@ from gpukm import GeneralizedKMeans
 if len(sys.argv) > 1:
     documents = Path(sys.argv[1]).read_text(encoding="utf-8").splitlines()
 else:
-    modules = linalg, optimize, signal, special, stats
+    modules = linalg, ndimage, optimize, signal, stats
     pages = (inspect.getdoc(getattr(m, name)) or "" for m in modules for name in m.__all__)
     documents = [page.partition("Examples")[0] for page in pages]
 
@@ -24,7 +25,7 @@ counter = CountVectorizer(stop_words="english", token_pattern="[a-z]{4,}", min_d
 counts = counter.fit_transform(documents)
 counts, words = counts[counts.getnnz(axis=1) > 0], counter.get_feature_names_out()
 
-model = GeneralizedKMeans(6, divergence="kl", input_transform="normalize", random_state=0)
+model = GeneralizedKMeans(7, divergence="kl", input_transform="normalize", random_state=0)
 sizes = model.fit(counts).summary_.cluster_sizes
 
 # A centre is a distribution of words. Its top words are those that most set it apart.
