@@ -29,6 +29,5 @@ distances = sum(table[:, code] for table, code in zip(tables, codes.T, strict=Tr
 
 true = NearestNeighbors(n_neighbors=1).fit(stored).kneighbors(queries)[1]
 found = (distances.argsort(axis=1)[:, :10] == true).any(axis=1).mean()
-print(
-    f"{stored.nbytes // codes.nbytes} times smaller. The nearest vector is in the top ten for {found:.0%}."
-)
+print(f"{stored.nbytes // codes.nbytes} times smaller, and the nearest vector is in the top ten:")
+print(f"{found:.0%} of the time")

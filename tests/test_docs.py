@@ -45,7 +45,7 @@ def test_the_manual_lists_every_parameter_with_its_default():
     [
         ("topics", r"documents: .*\bfilter\b"),
         ("spectra", r"itakura_saito +(\d)\1{7,}(?!\1)(\d)\2{7,}(?!\1|\2)\d{7}"),
-        ("codebook", r"16 times smaller.* (9\d|100)%"),
+        ("codebook", r"16 times smaller.*\n(9\d|100)%"),
     ],
 )
 def test_a_worked_example_finds_what_it_says(name, expected, monkeypatch, capsys):
