@@ -35,7 +35,7 @@ _PILOT_RULES = LloydRules(max_iter=30, tol=0.0)
 _SKIPPED_EIGENVECTORS = 3
 """The vector that tells rings apart can follow those for left and right, and for up and down."""
 _DECAY_AT_THE_MEDIAN = 3.0
-_SMALLEST_EIGENVALUE = 1e-11
+_SMALLEST_EIGENVALUE, _MOST_EIGENVECTORS, _RIDGE = 1e-11, 1024, 1e-7
 _FEATURE_ROWS = 4096
 _LANDMARK_DRAWS = 3
 
@@ -141,9 +141,7 @@ class _Features:
         self.kernel, self.landmarks, xp = kernel, landmarks, landmarks.backend.xp
         gram = to_host(kernel.table(landmarks.backend, landmarks.rows, landmarks.rows))
         require_finite(gram)
-        values, vectors = np.linalg.eigh(gram)
-        kept = values >= _SMALLEST_EIGENVALUE * values[-1]
-        basis = np.nan_to_num(vectors[:, kept] / np.sqrt(values[kept]), posinf=0.0, neginf=0.0)
+        basis = _inverse_root(gram)
         self.basis, self.origin = xp.asarray(basis), xp.asarray(gram.mean(axis=0) @ basis)
 
     def __call__(self, rows: Rows) -> Array:
@@ -155,6 +153,19 @@ class _Features:
             points[span] = table.T @ self.basis - self.origin
         require_finite(abs(points).max())
         return points
+
+
+def _inverse_root(gram: np.ndarray) -> np.ndarray:
+    """B, with BᵀGB about the identity. Eigenvectors show a low rank, but take seconds if many."""
+    from scipy.linalg import cholesky, solve_triangular
+
+    if len(gram) > _MOST_EIGENVECTORS:
+        identity = np.eye(len(gram))
+        root = cholesky(gram + _RIDGE * (gram.max() or 1.0) * identity, check_finite=False)
+        return np.asarray(solve_triangular(root, identity, check_finite=False))
+    values, vectors = np.linalg.eigh(gram)
+    kept = values >= _SMALLEST_EIGENVALUE * values[-1]
+    return np.nan_to_num(vectors[:, kept] / np.sqrt(values[kept]), posinf=0.0, neginf=0.0)
 
 
 def squared_lengths(shares: Csr, products: np.ndarray) -> np.ndarray:

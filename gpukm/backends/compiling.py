@@ -7,9 +7,12 @@ from typing import Any
 
 @cache
 def can_cache() -> bool:
-    """Whether Numba has a folder to write to. Without one, each process compiles afresh."""
+    """Make Numba ready, and say whether it has a folder for its cache. It works without one."""
     from numba import njit
 
+    from gpukm.backends.interrupts import guard_the_compiler
+
+    guard_the_compiler()
     try:
         njit(cache=True)(can_cache.__wrapped__)
     except RuntimeError:

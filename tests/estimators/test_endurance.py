@@ -67,3 +67,27 @@ def test_kernels_run_where_no_cache_can_be_written():
         print(compiling.can_cache(), means)
     """
     assert run_python(script) == "False [[3.]]"
+
+
+def test_ctrl_c_inside_llvm_is_neither_lost_nor_fatal():
+    script = """
+        import signal, numba
+        from numba.core.codegen import CPUCodeLibrary as Library
+        from gpukm.backends import compiling
+
+        compiling.can_cache()
+        usual, pending = Library._object_compiled_hook.__func__, [signal.SIGINT]
+
+        def interrupted(*arguments):
+            while pending:
+                signal.raise_signal(pending.pop())
+            return usual(*arguments)
+
+        Library._object_compiled_hook = classmethod(interrupted)
+        double = numba.njit(lambda x: 2 * x)
+        try:
+            double(1)
+        except KeyboardInterrupt:
+            print(double(2), signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+    """
+    assert run_python(script) == "4 True"

@@ -70,7 +70,9 @@ def test_rings_are_separated_by_default(landmarks, seed):
     assert references.same_partition(model.predict(rows), rings)
 
 
-def test_landmarks_come_near_the_exact_cost():
+@pytest.mark.parametrize("most", [0, 200])
+def test_landmarks_come_near_the_exact_cost(most, monkeypatch):
+    monkeypatch.setattr("gpukm.algorithms.kernel_kmeans._MOST_EIGENVECTORS", most)
     rows = samples.cloud(n=700)
     exact, near = (fitted("gram", rows, init=rows[:3], n_landmarks=m, tol=0) for m in (None, 200))
     assert near.inertia_ == pytest.approx(exact.inertia_, rel=2e-3)
