@@ -75,7 +75,6 @@ def test_ctrl_c_inside_llvm_is_neither_lost_nor_fatal():
         from numba.core.codegen import CPUCodeLibrary as Library
         from gpukm.backends import compiling
 
-        compiling.can_cache()
         usual, pending = Library._object_compiled_hook.__func__, [signal.SIGINT]
 
         def interrupted(*arguments):
@@ -84,6 +83,7 @@ def test_ctrl_c_inside_llvm_is_neither_lost_nor_fatal():
             return usual(*arguments)
 
         Library._object_compiled_hook = classmethod(interrupted)
+        compiling.can_cache()
         double = numba.njit(lambda x: 2 * x)
         try:
             double(1)
