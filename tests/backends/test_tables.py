@@ -59,6 +59,8 @@ def test_neighbours_are_exact_and_ties_go_to_the_first(backend, name, kind, m):
     expected = Geometry(name).cost(X[: len(rows), None], X)
     np.testing.assert_array_equal(labels, expected.argsort(axis=1, kind="stable")[:, :m])
     np.testing.assert_array_equal(costs, np.sort(expected, axis=1)[:, :m])
+    alone = backend.nearest(rows.part(slice(3, 4)), backend.put(X), m)
+    np.testing.assert_equal([*map(to_host, alone)], [labels[3:4], costs[3:4]])
 
 
 @pytest.mark.parametrize("name", ["spherical", "kl", "itakura_saito"])

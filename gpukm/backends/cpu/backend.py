@@ -28,6 +28,7 @@ from gpukm.backends.cpu.sums import (
     paired_costs,
     survey_rows,
 )
+from gpukm.backends.cpu.survey import rows_a_period, survey_periods
 from gpukm.backends.cpu.tables import NumbaTables
 from gpukm.backends.cpu.threads import share
 from gpukm.backends.cpu.vectors import BLOCK, PANEL_BYTES
@@ -64,9 +65,12 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaAssigning):
         if rows.by_entries:
             return sums.survey(self._crew, rows)
         stage = rows.geometry.lifts_by
+        period = 0 if stage else rows_a_period(rows)
 
         def least(job: Job) -> np.ndarray:
             found, count = np.full((3, padded(rows.width)), np.inf), job.span.stop - job.span.start
+            if period and not count % period:
+                return survey_periods(rows.values[job.span], period)
             survey_rows(job.read(rows, stage), count, part(rows.weights, job.span), found)
             return found[:, : rows.width]
 

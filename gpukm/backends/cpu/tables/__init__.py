@@ -14,8 +14,10 @@ from gpukm.backends.cpu.tables.products import add_rows
 from gpukm.backends.cpu.tables.swaps import gains_of
 from gpukm.backends.csr import Csr
 from gpukm.backends.curves import ROOT, Curve
+from gpukm.backends.ordering import smallest
 from gpukm.backends.reference.tables import Tables, is_plain
 from gpukm.backends.rows import Rows
+from gpukm.divergences.geometry import Geometry
 
 _PANEL_VALUES = 2**15
 """What a job's rows may hold in all, so that they stay in the second-level cache."""
@@ -98,6 +100,11 @@ class NumbaTables(Tables):
         if rows.by_entries or rows.geometry.can_outgrow_scores or m > _LONGEST_LIST:
             return super().nearest(rows, centres, m)
         found = np.empty((len(rows), m), np.int32), np.empty((len(rows), m))
+        if len(rows) == 1 and is_plain(rows) and not rows.geometry.spherical:
+            # Packing the centres would take longer. The cost is symmetric, so they can be the rows.
+            costs = self.paired(Rows(centres, None, Geometry(rows.geometry.name)), rows.points())
+            found[0][0] = best = smallest(costs, m)
+            return found[0], costs[None, best]
         frame, left = rows.frame(centres), np.arange(len(rows))
         # Centres that drew steadily nearer would each have to be put in the list.
         order = np.random.default_rng(0).permutation(len(centres)).astype(np.int32)
