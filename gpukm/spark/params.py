@@ -21,6 +21,8 @@ _SPARK_DEFAULTS = {
     "empty_cluster": "reseed_random",
 }
 
+_DIVERGENCES = {"divergence", "divergences", "metric"}
+"""Those that can hold an instance, spelled out as a dictionary."""
 _PYTHON_ONLY = {"algorithm"}
 """`assignmentStrategy` takes its place."""
 
@@ -187,10 +189,7 @@ class DerivedParams(Params):
         named = {param_name(n): _spelled(v) for n, v in values.items() if n not in _PYTHON_ONLY}
         if isinstance(named.get("initMode"), list):
             named["initialCenters"] = named.pop("initMode")
-        for name in {
-            "divergence",
-            "divergences",
-        } & values.keys():  # A custom name may hold anything.
+        for name in _DIVERGENCES & values.keys():  # A custom name may hold anything.
             named[name] = values[name]
         self._set(**named)
 
@@ -238,7 +237,7 @@ def _converted(name: str, check: Check, value: Any) -> Any:
     """A value that has passed its check, in a form that Spark can save as JSON."""
     if isinstance(value, Divergence):
         return spelled_out(value)
-    if name.startswith("divergence") and isinstance(value, dict):
+    if name in _DIVERGENCES and isinstance(value, dict):
         return value
     try:
         plain = check(_understood(check, value))

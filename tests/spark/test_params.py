@@ -14,7 +14,7 @@ import gpukm
 from gpukm.models.kmeans import KMeansModel
 from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.parameters import parameter, whole_number
-from gpukm.spark import GeneralizedKMeans, GeneralizedKMeansModel
+from gpukm.spark import GeneralizedKMeans, GeneralizedKMeansModel, KMedoids, KMedoidsModel
 from gpukm.spark.estimator import ClusteringEstimator
 from gpukm.spark.model import ClusteringModel
 from tests.custom_divergences import MATRIX, Mahalanobis
@@ -87,6 +87,11 @@ def test_every_value_is_json_as_sparks_writers_need():
     values = json.loads(json.dumps({p.name: v for p, v in estimator.extractParamMap().items()}))
     twin = GeneralizedKMeans(**values)._in_python()
     assert (twin.init.tolist(), twin.divergence.matrix) == ([[1, 2], [0, 3]], MATRIX)
+
+
+def test_a_custom_metric_reaches_the_model():
+    model = KMedoids(metric=Mahalanobis(MATRIX))._copyValues(KMedoidsModel())
+    assert model.getMetric() == {"name": "test_mahalanobis", "parameters": {"matrix": MATRIX}}
 
 
 @pytest.mark.parametrize(
