@@ -132,10 +132,8 @@ def totals_under(
 
 
 def _membership(block: Block, geometry: Geometry, number_format: FixedPoint, k: int) -> _Membership:
-    rows, zeros = block.rows(geometry), block.backend.xp.zeros
-    shape = k, number_format.limbs, rows.width + 1
-    key = shape, number_format.key
-    return rows.cache.get("membership", key, lambda: _Membership(None, zeros(shape, dtype="int64")))
+    cache, xp, key = block.rows(geometry).cache, block.backend.xp, (k, number_format.key)
+    return cache.get("membership", key, lambda: _Membership(None, number_format.zeros(k, xp)))
 
 
 @step(nothing)

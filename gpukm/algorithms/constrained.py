@@ -159,7 +159,7 @@ class Constrained(Rule):
         members = np.flatnonzero(np.isin(given.groups, groups))
         places, index = groups.searchsorted(given.groups[members]), xp.asarray(members)
         rows = replace(given.rows.part(index), weights=xp.asarray(given.weights[members]))
-        zeros = xp.zeros((len(groups), *update.totals.shape[1:]), dtype="int64")
+        zeros = problem.number_format.zeros(len(groups), xp)
         totals = backend.accumulate(
             rows, problem.number_format, zeros, slots := xp.asarray(places, dtype="int32")
         )

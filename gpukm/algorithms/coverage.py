@@ -81,8 +81,7 @@ def draw_by_cost(block: Block, seeds: Seeds, key: int, count: int) -> Pick:
 def seed_totals(block: Block, seeds: Seeds, number_format: FixedPoint) -> Array:
     """The fixed-point totals of the rows nearest to each seed."""
     backend, rows = block.backend, block.rows(seeds.geometry)
-    shape = len(seeds.points), number_format.limbs, rows.width + 1
-    zeros = backend.xp.zeros(shape, dtype="int64")
+    zeros = number_format.zeros(len(seeds.points), backend.xp)
     return backend.accumulate(rows, number_format, zeros, coverage(block, seeds).owners)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpukm.algorithms.history import Course
-from gpukm.algorithms.lloyd import LloydRules
+from gpukm.algorithms.lloyd import LloydRules, cost_settled
 from gpukm.algorithms.table_seeding import seed_rows
 from gpukm.arrays import Array, to_host
 from gpukm.backends import Backend
@@ -116,7 +116,7 @@ class Gram:
 
 def _settled(rules: LloydRules, costs: list[float], shifts: np.ndarray, spread: float) -> bool:
     if rules.convergence == "cost":
-        return len(costs) > 1 and abs(costs[-2] - costs[-1]) < rules.tol * abs(costs[-2])
+        return cost_settled(costs, rules.tol)
     if rules.convergence == "movement":
         return bool(shifts.max() < rules.tol**2)
     return bool(0.5 * shifts.sum() < rules.tol * spread)

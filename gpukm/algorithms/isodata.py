@@ -204,7 +204,7 @@ class _Ruler:
 def moments(block: Block, centres: Centres, origin: Array, form: FixedPoint, power: int) -> Array:
     """Each cluster's totals of (point - origin) to the `power`."""
     backend, rows, labels = block.backend, centres.rows(block), labels_of(block, centres)
-    totals = backend.xp.zeros((len(centres), form.limbs, rows.width + 1), dtype="int64")
+    totals = form.zeros(len(centres), backend.xp)
     size = max(backend.tile, totals.size)
     for span in (
         rows.values.spans(size) if rows.by_entries else backend.spans(len(rows), rows.width)

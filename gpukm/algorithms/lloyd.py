@@ -72,7 +72,7 @@ def lloyd(
                 unchanged = bool((before == centres).all())
                 reason = "labels_unchanged" if unchanged else rules.convergence
                 return LloydRun(centres, reason, history)
-            if rules.convergence == "cost" and _cost_settled(history.measured, rules.tol):
+            if rules.convergence == "cost" and cost_settled(history.measured, rules.tol):
                 return LloydRun(centres, "cost", history)
             if needs_host:  # Whatever was queued after this iteration did not run.
                 depth = 1
@@ -138,5 +138,5 @@ def _stop_test(problem: Problem, rules: LloydRules, rule: Rule) -> Callable[[Arr
     return lambda before, after: backend.by_rows(costs, before, after)[0].sum() <= limit
 
 
-def _cost_settled(costs: list[float], tol: float) -> bool:
+def cost_settled(costs: list[float], tol: float) -> bool:
     return len(costs) > 1 and abs(costs[-2] - costs[-1]) < tol * abs(costs[-2])

@@ -86,7 +86,7 @@ def _absorb(problem: Problem, state: Running, rows: Rows) -> tuple[Running, floa
     """The state after one batch, and the batch's cost and weight before it."""
     backend, points = problem.dataset.backend, problem.geometry.points(state.centres)
     labels, number_format = backend.assign(rows, points), problem.number_format
-    zeros = backend.xp.zeros((len(points), number_format.limbs, rows.width + 1), dtype="int64")
+    zeros = number_format.zeros(len(points), backend.xp)
     totals = backend.accumulate(rows, number_format, zeros, labels)
     weights: Array = rows.weights
     cost = float((backend.paired(rows, points, labels) * weights).sum())

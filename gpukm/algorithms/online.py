@@ -75,8 +75,7 @@ class Running:
         """With each idle cluster moved, weight and all, to a random row."""
 
         def mean_cost() -> float:
-            costs = cluster_costs(problem.dataset, assigned, problem.weights)
-            return costs.total / float(costs.weights.sum())
+            return cluster_costs(problem.dataset, assigned, problem.weights).mean
 
         if not len(idle := self.idle(problem, mean_cost)):
             return self

@@ -190,7 +190,7 @@ class Problem:
         # The gradient rule's centre is not where that is least; beside zeros it is nowhere near.
         best = self if self.geometry.dual else self.under_mean_rule
         costs = cluster_costs(self.dataset, best.named(best.centre_of(best.overall)), self.weights)
-        return costs.total / float(costs.weights.sum())
+        return costs.mean
 
     @property
     def mean_row_cost(self) -> float:

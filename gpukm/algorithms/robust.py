@@ -104,7 +104,7 @@ class Biweighted(Trimmed):
 
     def totals(self, block: Block, number_format: FixedPoint, halt: Array | None) -> Array:
         backend, rows = block.backend, self.rows(block)
-        zeros = backend.xp.zeros((len(self), number_format.limbs, rows.width + 1), dtype="int64")
+        zeros = number_format.zeros(len(self), backend.xp)
         return backend.accumulate(rows, number_format, zeros, labels_of(block, self))
 
 

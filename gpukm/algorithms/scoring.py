@@ -26,6 +26,11 @@ class ClusterCosts:
     def total(self) -> float:
         return math.fsum(self.costs.tolist())
 
+    @property
+    def mean(self) -> float:
+        """For each unit of weight."""
+        return self.total / float(self.weights.sum())
+
 
 def cluster_costs(
     dataset: Dataset, centres: Centres, weights: Extent, anchors: Array | None = None
@@ -76,7 +81,7 @@ def sum_costs(
 ) -> Array:
     table, backend = _row_costs(block, centres, anchors), block.backend
     block.rows(centres.geometry).cache.drop("row table")
-    zeros = backend.xp.zeros((len(centres), number_format.limbs, table.width + 1), dtype="int64")
+    zeros = number_format.zeros(len(centres), backend.xp)
     return backend.accumulate(table, number_format, zeros, labels_of(block, centres))
 
 

@@ -51,7 +51,7 @@ class Paired(Centres):
         known = rows.cache.get("halves' totals", number_format.key, _Tally)
         labels, totals = known.labels, known.totals
         if totals is None or len(totals) != len(self):
-            fresh = xp.zeros((len(self), number_format.limbs, rows.width + 1), dtype="int64")
+            fresh = number_format.zeros(len(self), xp)
             if inherits := totals is not None and len(totals) == len(self.starts):
                 fresh[self.starts] = totals
             labels, totals = self.starts.take(labels) if inherits else None, fresh

@@ -1,11 +1,11 @@
 """The first passes over the rows: refusing bad values, and measuring the good ones."""
 
-from operator import add
+from operator import add, or_
 
 import numpy as np
 
 from gpukm.arrays import Array
-from gpukm.backends.csr import dense
+from gpukm.backends.csr import Csr, dense
 from gpukm.backends.fixed_point import UNIT_WEIGHTS, Extent
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, Dataset, step
@@ -48,6 +48,11 @@ def first_outside(block: Block, geometry: Geometry | None, domain: Domain) -> Of
 @step(add)
 def count_weighted(block: Block) -> int:
     return len(block) if block.weights is None else int((block.weights > 0).sum())
+
+
+@step(or_)
+def any_sparse(block: Block) -> bool:
+    return isinstance(block.values, Csr)
 
 
 def acceptable_rows(block: Block, geometry: Geometry) -> Array:

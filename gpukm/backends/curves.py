@@ -3,7 +3,7 @@
 from gpukm.arrays import Array, namespace
 from gpukm.records import record
 
-SHAPES = LINE, ROOT, DECAY = range(3)
+LINE, ROOT, DECAY = range(3)
 """As in `kernels_cuda/cost_tables.cu`."""
 
 

@@ -13,16 +13,14 @@ LAST_ROW = 1e-6
 """A row that would leave less than this share of its own weight behind is alone in its cluster."""
 
 
-def x_log_x(values: Array) -> Array:
-    """Zero where a value is not positive."""
-    xp = namespace(values)
-    return values * xp.log(xp.where(values > 0, values, 1.0))
-
-
 def times_log(factors: Array, values: Array) -> Array:
     """Zero where a value is not positive."""
     xp = namespace(values)
     return factors * xp.log(xp.where(values > 0, values, 1.0))
+
+
+def x_log_x(values: Array) -> Array:
+    return times_log(values, values)
 
 
 @record

@@ -78,6 +78,10 @@ class FixedPoint:
     def key(self) -> Hashable:
         return self.shifts.tobytes(), self.limbs, self.radix
 
+    def zeros(self, clusters: int, xp: Array) -> Array:
+        """The totals of empty clusters."""
+        return xp.zeros((clusters, self.limbs, len(self.shifts)), dtype="int64")
+
     def digits(self, values: Array, weights: Array | None) -> Array:
         """What each row of `values` adds to its cluster's totals."""
         xp = namespace(values)

@@ -70,9 +70,8 @@ def _mapped_arrays(matrix: Array | Csr) -> Iterator[tuple[np.ndarray, mmap.mmap]
 def _file_of(array: Array) -> mmap.mmap | None:
     while isinstance(array, np.ndarray):
         if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
-            return (
-                None if array.mode == "c" else array.base
-            )  # Changes to a copy are only in memory.
+            # Changes to a copy are only in memory.
+            return None if array.mode == "c" else array.base
         array = array.base
     return None
 

@@ -38,7 +38,7 @@ class Budget:
     workspace: int
     block_rows: int
     resident: int
-    """The number of blocks that keep their rows on the device, and their 16-bit copies."""
+    """The number of blocks that keep their rows on the device, and their rounded copies."""
     light_caches: int
     """The bytes for what all blocks keep: labels, totals and the costs of seeding."""
 
@@ -60,7 +60,7 @@ class Budget:
         own_bytes = 0 if site.card is None or site.holds(job) else row_bytes + 8
         copy_bytes = 0 if job.sparse_bytes else 2 * job.width + 16
         resident = int((kept - light) / (rows * (own_bytes + copy_bytes + 1)))
-        # Three quarters of a workspace are for a block's 16-bit copy, which is counted above.
+        # Three quarters of a workspace are for a block's rounded copy, which is counted above.
         return cls(spare, spare // 4, rows, resident, light)
 
 

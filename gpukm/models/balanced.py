@@ -28,6 +28,7 @@ from gpukm.models.parameters import (
     one_of,
     or_else,
     parameter,
+    refuse_unused,
     whole_number,
 )
 from gpukm.models.starting import progress_of, rules_of, start_of
@@ -69,10 +70,8 @@ class BalancedModel(KMeansModel):
         low, high = settings.min_cluster_size, settings.max_cluster_size
         if low is not None and high is not None and low > high:
             raise ValueError(f"min_cluster_size={low} is above max_cluster_size={high}.")
-        if settings.balance_mode == "hard" and settings.balance_penalty != "auto":
-            raise ValueError(
-                "balance_penalty is for balance_mode='soft'. Set that, or leave it out."
-            )
+        if settings.balance_mode == "hard":
+            refuse_unused(cls.parameters, settings, "balance_mode", "balance_penalty")
 
     @classmethod
     def _cluster(cls, problem: Problem, settings: SimpleNamespace, seed: int) -> Fitted:

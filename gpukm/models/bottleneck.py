@@ -39,7 +39,7 @@ from gpukm.models.parameters import (
     parameter,
     whole_number,
 )
-from gpukm.models.starting import is_fixed_start, start_of
+from gpukm.models.starting import is_fixed_start, require_enough, start_of
 from gpukm.records import record
 
 _MOST_STARTS = 12
@@ -289,10 +289,7 @@ def cell_parameters(
 
     One label says little of p(y|x), so cells then pool many. A row of a matrix can stand alone.
     """
-    if rows < (k := settings.n_clusters):
-        raise ValueError(
-            f"X has {rows} rows, fewer than the {k} clusters asked for. Lower n_clusters."
-        )
+    require_enough(rows, k := settings.n_clusters)
     wanted = math.ceil(4 * math.sqrt(rows)) if labelled else rows
     usual = max(min(wanted, _MOST_CELLS, _MOST_CELL_VALUES // width), _CELLS_A_CLUSTER * k)
     count = min(settings.n_cells or usual, rows)

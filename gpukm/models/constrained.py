@@ -27,6 +27,7 @@ from gpukm.models.parameters import (
     one_of,
     or_else,
     parameter,
+    refuse_unused,
 )
 from gpukm.models.starting import progress_of, rules_of, start_of
 from gpukm.persistence import SavedModel
@@ -55,10 +56,8 @@ class ConstrainedModel(KMeansModel):
 
     @classmethod
     def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:
-        if settings.constraint_mode == "hard" and settings.constraint_weight != "auto":
-            raise ValueError(
-                "constraint_weight is for constraint_mode='soft'. Set that, or leave it out."
-            )
+        if settings.constraint_mode == "hard":
+            refuse_unused(cls.parameters, settings, "constraint_mode", "constraint_weight")
 
     @classmethod
     def _cluster(

@@ -182,7 +182,7 @@ def _from_rows(problem: Problem, settings: SimpleNamespace, search: KernelSearch
     count, size = _sizes(problem, settings)
     held = replace(hold(problem, size, derive(search.seed, "sample")), geometry=kernel.geometry)
     if kernel.gamma is None:
-        kernel.gamma = _gamma_for(kernel, held, derive(search.seed, "gamma"))
+        kernel = replace(kernel, gamma=_gamma_for(kernel, held, derive(search.seed, "gamma")))
     if exact := count == rows:
         landmarks, (shares, squares, reason, course) = held, search.on_rows(kernel, held)
     else:

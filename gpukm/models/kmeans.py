@@ -30,7 +30,7 @@ from gpukm.models.consistency import require_shapes, require_types
 from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.metrics import ClusterStatistics, Metrics
 from gpukm.models.parameters import draw_seed
-from gpukm.models.starting import is_fixed_start, progress_of, rules_of, start_of
+from gpukm.models.starting import is_fixed_start, progress_of, require_enough, rules_of, start_of
 from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel
 
@@ -95,15 +95,9 @@ class KMeansModel:
     @classmethod
     def fit(cls, dataset: Dataset, settings: SimpleNamespace, **given: Any) -> Self:
         """Cluster `dataset` under checked parameters, and write its column `labels`."""
-        began, name = (
-            time.perf_counter(),
-            "n_clusters" if hasattr(settings, "n_clusters") else "min_k",
-        )
-        if dataset.size < (k := getattr(settings, name)):
-            raise ValueError(
-                f"X has {dataset.size} rows, fewer than the {k} clusters asked for. "
-                f"Lower {name} (n_samples={dataset.size})."
-            )
+        began = time.perf_counter()
+        name = "n_clusters" if hasattr(settings, "n_clusters") else "min_k"
+        require_enough(dataset.size, getattr(settings, name), name)
         problem, seed = cls._problem(dataset, settings), draw_seed(settings.random_state)
         return cls._fit(problem, settings, seed, began, **given)
 
@@ -212,9 +206,8 @@ class KMeansModel:
     @classmethod
     def from_saved(cls, saved: SavedModel) -> Self:
         geometry = cls.geometry_kind(**saved.state["geometry"])
-        _ = (
-            geometry.kinds
-        )  # An unregistered divergence is refused now, not at the first prediction.
+        # An unregistered divergence is refused now, not at the first prediction.
+        _ = geometry.kinds
         summary, stored = Summary.from_json(saved.state["summary"]), saved.state | saved.arrays
         further = {name: _field(stored, name) for name in cls._further_fields()}
         model = cls(geometry, saved.centers, saved.weights, summary, **further)

@@ -19,6 +19,7 @@ from gpukm.models.parameters import (
     checked,
     group,
     one_of,
+    or_else,
     parameter,
     random_source,
     real_number,
@@ -54,14 +55,6 @@ def _device(value: Any) -> str | list[int]:
         if names and all(map(str.isdecimal, names)) and len({*map(int, names)}) == len(names):
             return [*map(int, names)]
     raise Expected("'auto', 'cpu', 'numpy', 'cuda', 'cuda:1', or distinct GPUs such as [0, 1]")
-
-
-def _refine(value: Any) -> str | bool:
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if not (isinstance(value, str) and value == "auto"):
-        raise Expected("'auto', True or False")
-    return value
 
 
 @group
@@ -123,7 +116,7 @@ class Seeded(Restarted):
 class Refined(Seeded):
     refine: str | bool = parameter(
         "auto",
-        _refine,
+        or_else(switch, "auto"),
         "True goes on to move centres from where they help least to where the cost is highest. "
         "auto only starts by Hartigan's rule under kl and generalized_i, if most values are zero "
         "and the seeding is auto too. False does neither.",

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from operator import or_
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -12,7 +11,8 @@ from gpukm.algorithms.assignment import Centres
 from gpukm.algorithms.held import require_room
 from gpukm.algorithms.medoids import MedoidSearch, entry_type, medoid_rule
 from gpukm.algorithms.problem import Problem
-from gpukm.data import Block, Csr, Dataset, step
+from gpukm.algorithms.survey import any_sparse
+from gpukm.data import Dataset
 from gpukm.divergences import Divergence
 from gpukm.divergences.base import describe
 from gpukm.divergences.domain import Domain
@@ -121,7 +121,7 @@ class MedoidModel(PairwiseModel):
 
     @classmethod
     def _check_table(cls, dataset: Dataset) -> None:
-        if dataset.run(is_sparse):
+        if dataset.run(any_sparse):
             raise ValueError(
                 "With metric='precomputed', X must be dense: a sparse matrix would say that most "
                 "rows are at distance 0. Pass the rows themselves, or all their distances."
@@ -180,8 +180,3 @@ def _rows_to_hold(problem: Problem, settings: SimpleNamespace, metric: str) -> i
     what = f"A table of the distances among {size:,} rows"
     require_room(problem.dataset.backend, limit, bytes_for(size), what, remedy)
     return int(size)
-
-
-@step(or_)
-def is_sparse(block: Block) -> bool:
-    return isinstance(block.values, Csr)

@@ -65,3 +65,5 @@ class SavedMetrics(NamedTuple):
 
 
 Metrics = ClusterStatistics | SavedMetrics
+NO_METRICS = SavedMetrics(math.nan, math.nan, math.nan)
+"""For clusters that have no means."""

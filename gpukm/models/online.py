@@ -36,6 +36,7 @@ from gpukm.models.parameters import (
     one_of,
     or_else,
     parameter,
+    refuse_unused,
     share,
     whole_number,
 )
@@ -202,6 +203,8 @@ class StreamingModel(OnlineModel):
     def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:
         if settings.half_life is not None and settings.decay_factor != 1:
             raise ValueError("half_life and decay_factor say the same thing. Give only one.")
+        if settings.half_life is None and settings.decay_factor == 1:
+            refuse_unused(cls.parameters, settings, "decay_factor", "time_unit")
 
     @classmethod
     def _decay(cls, settings: SimpleNamespace, weight: float) -> float:

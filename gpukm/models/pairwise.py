@@ -1,6 +1,5 @@
 """What the models share that compare rows with each other, or take such a table as their input."""
 
-import math
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
@@ -23,7 +22,7 @@ from gpukm.divergences.domain import Domain
 from gpukm.divergences.geometry import EUCLIDEAN
 from gpukm.models.kmeans import KMeansModel, statistics, summarise
 from gpukm.models.kmeans_parameters import Measured, Smoothed
-from gpukm.models.metrics import Metrics, SavedMetrics
+from gpukm.models.metrics import NO_METRICS, Metrics
 from gpukm.models.parameters import group, taken_from
 
 _SWEEPS = 4
@@ -111,7 +110,7 @@ class PairwiseModel(KMeansModel):
     ) -> Self:
         found = cls._search(problem, settings, seed, **given)
         centres = found.centres.values
-        metrics: Metrics = SavedMetrics(math.nan, math.nan, math.nan)
+        metrics: Metrics = NO_METRICS
         if not cls.takes_a_table(settings):
             if cls._reports_means(settings):
                 centres = problem.assess(found.centres).centres

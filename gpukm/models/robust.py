@@ -26,6 +26,7 @@ from gpukm.models.parameters import (
     group,
     one_of,
     parameter,
+    refuse_unused,
     share,
 )
 from gpukm.models.starting import progress_of, rules_of, start_of
@@ -50,7 +51,9 @@ class RobustParameters(Placed, Refilled, Iterated, Restarted, Measured, Counted)
         "The share that trim leaves out. Every mode seeds as if it were twice this.",
     )
     outlier_threshold: float = parameter(
-        3.0, POSITIVE, "In multiples of the rows' median distance from their centres."
+        3.0,
+        POSITIVE,
+        "For noise and mestimator, in multiples of the rows' median distance from their centres.",
     )
 
 
@@ -61,6 +64,11 @@ class RobustModel(KMeansModel):
     median_cost: float
     limit: float | None
     """The cost beyond which a row is labelled -1, if any is."""
+
+    @classmethod
+    def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:
+        if settings.robust_mode == "trim":
+            refuse_unused(cls.parameters, settings, "robust_mode", "outlier_threshold")
 
     @classmethod
     def _cluster(cls, problem: Problem, settings: SimpleNamespace, seed: int) -> Fitted:

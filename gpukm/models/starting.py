@@ -14,6 +14,15 @@ from gpukm.arrays import Array
 _SHORTEST_CENTRE = 1e-30
 
 
+def require_enough(count: int, k: int, name: str = "n_clusters", things: str = "rows") -> None:
+    """`name` is the parameter that asks for k clusters."""
+    if count < k:
+        raise ValueError(
+            f"X has {count} {things}, fewer than the {k} clusters asked for. "
+            f"Lower {name} (n_samples={count})."
+        )
+
+
 def rules_of(settings: SimpleNamespace) -> LloydRules:
     empty_cluster = getattr(settings, "empty_cluster", LloydRules.empty_cluster)
     return LloydRules(settings.max_iter, settings.tol, settings.convergence, empty_cluster)

@@ -24,7 +24,7 @@ class Summary:
 
     iterations: int
     stop_reason: str
-    """`labels_unchanged`, `max_iter`, or the name of the convergence test that passed."""
+    """`labels_unchanged`, `max_iter`, the convergence test that passed, or an estimator's own."""
     distortion_history: np.ndarray = field(repr=False)
     """The cost of each iteration's assignment, before its centres moved."""
     movement_history: np.ndarray = field(repr=False)

@@ -1,6 +1,5 @@
 """TimeSeriesKMeans: its parameters, its barycentres, and its inertia."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +11,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from gpukm.algorithms.assignment import Centres
-from gpukm.algorithms.kmeans import Start, label_rows
+from gpukm.algorithms.kmeans import Start
 from gpukm.algorithms.lloyd import LloydRules
 from gpukm.algorithms.scoring import cluster_costs
 from gpukm.algorithms.series.barycentres import Barycentres
@@ -29,9 +28,9 @@ from gpukm.backends.series import Series
 from gpukm.data import Dataset
 from gpukm.data.series import read_series
 from gpukm.divergences.elastic import KERNELS, Elastic
-from gpukm.models.kmeans import KMeansModel
+from gpukm.models.kmeans import KMeansModel, summarise
 from gpukm.models.kmeans_parameters import Counted, Placed, Refilled, Restarted
-from gpukm.models.metrics import SavedMetrics
+from gpukm.models.metrics import NO_METRICS
 from gpukm.models.parameters import (
     NOT_NEGATIVE,
     POSITIVE,
@@ -41,10 +40,11 @@ from gpukm.models.parameters import (
     one_of,
     or_else,
     parameter,
+    refuse_unused,
     switch,
     whole_number,
 )
-from gpukm.models.starting import is_fixed_start, progress_of
+from gpukm.models.starting import is_fixed_start, progress_of, require_enough
 from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel
 
@@ -152,11 +152,8 @@ class SeriesModel(KMeansModel):
     @classmethod
     def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:
         for name, owner in ("gamma", "softdtw"), ("sigma", "gak"):
-            if getattr(settings, name) is not None and settings.kernel_type != owner:
-                raise ValueError(
-                    f"{name} is for kernel_type={owner!r}, and means nothing under "
-                    f"{settings.kernel_type!r}. Leave it out, or change kernel_type."
-                )
+            if settings.kernel_type != owner:
+                refuse_unused(cls.parameters, settings, "kernel_type", name)
 
     @classmethod
     def geometry_for(cls, settings: SimpleNamespace, channels: int = 1) -> Elastic:
@@ -183,27 +180,11 @@ class SeriesModel(KMeansModel):
         )
         rule = partial(Barycentres, problem, settings.max_iter_barycenter, settings.tol, refine)
         found = series_kmeans(problem, start, rules, progress_of(settings), rule)
-        centres, costs, stop_reason, course = found
-        sizes = label_rows(dataset, centres)
-        mean_square = _mean_square(dataset, centres, problem.weights)
-        summary = SeriesSummary(
-            iterations=len(course.costs),
-            stop_reason=stop_reason,
-            distortion_history=course.costs,
-            movement_history=course.movements,
-            elapsed_millis=1000 * (time.perf_counter() - began),
-            device=dataset.device,
-            backend=dataset.backend.name,
-            init=start.method,
-            init_steps=start.rounds,
-            seed=seed,
-            wcss=costs.total,
-            cluster_sizes=sizes,
-            metrics=SavedMetrics(math.nan, math.nan, math.nan),
-            refined=refine,
-            streamed=dataset.streamed,
-        )
-        return cls(problem.geometry, centres.values, costs.weights, summary, mean_square)
+        mean_square = _mean_square(dataset, found.centres, problem.weights)
+        usual = summarise(dataset, found, NO_METRICS, seed, began)
+        summary = SeriesSummary(**vars(replace(usual, refined=refine)))
+        centres, weights = found.centres.values, found.costs.weights
+        return cls(problem.geometry, centres, weights, summary, mean_square)
 
     def warnings(self, settings: SimpleNamespace) -> Iterator[tuple[bool, str]]:
         for of_convergence, message in super().warnings(settings):
@@ -258,11 +239,7 @@ def _prepared(
     dataset: Dataset, geometry: Elastic, settings: SimpleNamespace, seed: int
 ) -> SeriesProblem:
     """The series, once they are checked and sigma is chosen."""
-    if dataset.size < (k := settings.n_clusters):
-        raise ValueError(
-            f"X has {dataset.size} series, fewer than the {k} clusters asked for. "
-            f"Lower n_clusters (n_samples={dataset.size})."
-        )
+    require_enough(dataset.size, settings.n_clusters, things="series")
     problem = SeriesProblem.from_input(dataset, geometry)
     assert isinstance(problem, SeriesProblem)
     if geometry.normalised and settings.sigma is None:

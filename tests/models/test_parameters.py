@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpukm import GeneralizedKMeans
+from gpukm import ConstrainedKMeans, GeneralizedKMeans, RobustKMeans, StreamingKMeans
 from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.parameters import checked
 from tests import samples
@@ -61,6 +61,22 @@ def test_a_bad_value_is_refused_at_fit_with_its_name_and_what_would_do(name, val
     with pytest.raises(ValueError, match=f"^{name} must be .+, but is ") as refusal:
         model.fit(samples.cloud())
     assert repr(value) in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value", "mode"),
+    [
+        (RobustKMeans, "outlier_threshold", 2.0, {"robust_mode": "noise"}),
+        (StreamingKMeans, "time_unit", "points", {"decay_factor": 0.9}),
+        (StreamingKMeans, "time_unit", "points", {"half_life": 100}),
+        (ConstrainedKMeans, "constraint_weight", 1.0, {"constraint_mode": "soft"}),
+    ],
+)
+def test_a_parameter_is_refused_outside_its_mode(kind, name, value, mode):
+    model = kind(2, random_state=0, **{name: value})
+    with pytest.raises(ValueError, match=f"^{name} has no effect with"):
+        model.fit(samples.cloud())
+    assert model.set_params(**mode).fit(samples.cloud()).n_clusters_ == 2
 
 
 @pytest.mark.parametrize(

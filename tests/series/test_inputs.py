@@ -91,8 +91,8 @@ def test_bad_series_are_named(X, words):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"gamma": 1.0}, "gamma is for kernel_type='softdtw'"),
-        ({"kernel_type": "softdtw", "sigma": 1.0}, "sigma is for kernel_type='gak'"),
+        ({"gamma": 1.0}, "gamma has no effect with kernel_type='dtw'"),
+        ({"kernel_type": "softdtw", "sigma": 1.0}, "sigma has no effect with kernel_type"),
         ({"kernel_type": "softdtw", "gamma": 0}, "gamma must be a number"),
         ({"window": 0.1}, "window must be a whole number"),
         ({"init": "k-means||"}, "init must be"),

@@ -93,7 +93,7 @@ def test_predict_is_free_of_the_sizes():
         ({"min_cluster_size": 16}, "4 clusters × min_cluster_size 16 = 64 rows, but X has 60"),
         ({"max_cluster_size": 14}, "4 clusters × max_cluster_size 14 = 56 rows, but X has 60"),
         ({"min_cluster_size": 9, "max_cluster_size": 8}, "9 is above max_cluster_size=8"),
-        ({"balance_penalty": 1}, "is for balance_mode='soft'"),
+        ({"balance_penalty": 1}, "has no effect with balance_mode='hard'"),
     ],
 )
 def test_sizes_that_cannot_be_met(options, words):

@@ -151,10 +151,7 @@ def alignment_totals(
         labels_of(block, labelling),
         Series.of(values, geometry),
     )
-    sums, costs = (
-        backend.xp.zeros((len(values), each.limbs, len(each.shifts)), dtype="int64")
-        for each in (sums_format, cost_format)
-    )
+    sums, costs = (each.zeros(len(values), backend.xp) for each in (sums_format, cost_format))
     # A tile's alignments are as wide as the centres, which can be longer than its series.
     for span in spans_of(block, values.shape[1] // 4):
         series = Series.of(block.values[span], geometry)

@@ -1,10 +1,11 @@
 """A whole fit of time series: seeding, Lloyd's algorithm and restarts."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from gpukm.algorithms.assignment import Centres
 from gpukm.algorithms.history import Course
 from gpukm.algorithms.kmeans import Start
 from gpukm.algorithms.lloyd import LloydRules, lloyd
@@ -13,7 +14,7 @@ from gpukm.algorithms.progress import Progress
 from gpukm.algorithms.rule import Rule
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.algorithms.scoring import ClusterCosts, cluster_costs
-from gpukm.algorithms.series.centres import Warped
+from gpukm.algorithms.seeding import Seeding
 from gpukm.algorithms.series.problem import SeriesProblem
 from gpukm.algorithms.series.seeding import seed_series
 from gpukm.arrays import to_host
@@ -23,8 +24,10 @@ from gpukm.backends.series import Series
 _SIGMA_SERIES, _SIGMA_PAIRS = 256, 8192
 
 
-class SeriesClustering(NamedTuple):
-    centres: Warped
+@dataclass
+class SeriesClustering:
+    seeding: Seeding
+    centres: Centres
     costs: ClusterCosts
     stop_reason: str
     course: Course
@@ -54,7 +57,8 @@ def series_kmeans(
         last = Update(None, xp.asarray(costs.weights), centres.values, centres.values)
         course = run.history.finish(centres.values, last, costs.total)
         assert course is not None  # Every cost was measured.
-        return SeriesClustering(centres, costs, run.stop_reason, course)
+        seeding = Seeding(first, start.method, start.rounds)
+        return SeriesClustering(seeding, centres, costs, run.stop_reason, course)
 
     xp = problem.dataset.xp
     return min(map(attempt, range(start.restarts)), key=lambda found: found.costs.total)

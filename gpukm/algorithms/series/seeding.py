@@ -119,7 +119,7 @@ def costs_with_trials(
 ) -> Array:
     """For each trial, the fixed-point total of the costs if it were a seed too."""
     xp, costs, count = block.backend.xp, _closest(block, seeds), len(trials)
-    totals = xp.zeros((count, number_format.limbs, 2), dtype="int64")
+    totals = number_format.zeros(count, xp)
     for span in spans_of(block, count):
         table = _lowered(block, span, seeds.geometry, trials, costs)
         weights = None if block.weights is None else xp.repeat(block.weights[span], count)

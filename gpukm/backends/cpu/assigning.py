@@ -31,7 +31,7 @@ _FEW_TERMS = 2**19
 class NumbaAssigning(EntryBackend):
     def __init__(self, workspace: int | None = None) -> None:
         self.threads = thread_count()
-        # A quarter of the workspace is for the threads' tiles. The rest may hold the 16-bit copy.
+        # A quarter of the workspace is for the threads' tiles. The rest may hold the rounded copy.
         super().__init__(None if workspace is None else workspace // (4 * self.threads))
         self._room_for_copy = math.inf if workspace is None else workspace - workspace // 4
         self._crew = Crew(self.threads, self.tile)

@@ -298,7 +298,7 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaAssigning):
         del votes
         members, starts = group_by_cluster(labels, ballots, k)
         source, medians = source_of(rows) if in_place(rows) else None, np.zeros((2, k, rows.width))
-        # The columns that all threads hold at once take the place of the 16-bit copy.
+        # The columns that all threads hold at once take the place of the rounded copy.
         budget = int(min(rows.values.nbytes // 2, self._room_for_copy)) // (8 * self.threads)
 
         def solve(clusters: range) -> None:

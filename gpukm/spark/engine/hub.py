@@ -33,7 +33,6 @@ class Hub:
         self._server.settimeout(_GLANCE_SECONDS)
         port = self._server.getsockname()[1]
         self.invitation = Invitation(host, port, timeout, secrets.token_bytes(32))
-        self.rejoins = 0
         self._seated: dict[int, Link] = {}
         self._waiting: list[deque[Link]] = [deque() for _ in range(seats)]
         self._change = threading.Condition()
@@ -104,7 +103,6 @@ class Hub:
 
     def _vacate(self, seat: int) -> None:
         self._seated.pop(seat).close()
-        self.rejoins += 1
 
     def _next_for(self, seat: int) -> Link:
         patience, queue = self.invitation.patience, self._waiting[seat]
