@@ -35,8 +35,9 @@ def progress_of(settings: SimpleNamespace) -> Progress:
 def is_fixed_start(settings: SimpleNamespace) -> bool:
     """Whether the parameters leave nothing to chance, so that one run is enough."""
     given = not isinstance(getattr(settings, "init", ""), str)
-    by_chance = getattr(settings, "empty_cluster", "") == "reseed_random"
-    return given and not by_chance and not hasattr(settings, "batch_size")
+    reseeds = getattr(settings, "empty_cluster", "") == "reseed_random"
+    samples = hasattr(settings, "batch_size") or getattr(settings, "method", "") == "clara"
+    return given and not reseeds and not samples
 
 
 def start_of(problem: Problem, settings: SimpleNamespace, seed: int, k: int | None = None) -> Start:

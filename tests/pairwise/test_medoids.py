@@ -103,6 +103,14 @@ def test_samples_come_near_all_rows_in_many_dimensions(numba):
     assert sampled.inertia_ < 1.002 * whole.inertia_
 
 
+@pytest.mark.filterwarnings("error")
+def test_restarts_from_given_centres_draw_new_samples():
+    X = samples.cloud(n=300)
+    given = {"init": X[:4], "method": "clara", "sample_size": 12, "n_samples": 1, "random_state": 0}
+    one, many = (gpukm.KMedoids(4, n_init=runs, **given).fit(X).inertia_ for runs in (1, 12))
+    assert many < one
+
+
 @pytest.mark.parametrize("scale", [1e-60, 1e45])
 def test_a_float32_table_holds_any_units(numba, scale):
     X = samples.cloud(n=2100)
