@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+import gpukm
 from gpukm.arrays import to_host
 from gpukm.backends.csr import Csr, arrays_of
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.data import Block
+from gpukm.data.inputs import Input
 from gpukm.models.parameters import checked
 
 try:
@@ -24,6 +27,15 @@ except ImportError as error:
 _MOST_POINTS, _FEWEST_OF_A_CLUSTER, _MOST_VALUES = 30_000, 30, 2**22
 _MOST_NUMBERED, _MOST_PANELS, _SERIES_A_PANEL = 40, 24, 40
 _STRAY_SHARE, _OUTLIER_COLOUR = 0.001, (0.45, 0.45, 0.45, 1.0)
+_MOST_CHECKED = 1000
+_NOT_AS_PREDICTED = (
+    gpukm.BalancedKMeans,
+    gpukm.ConstrainedKMeans,
+    gpukm.InformationBottleneck,
+    gpukm.KernelKMeans,
+    gpukm.SpectralClustering,
+)
+"""Their `labels_` can differ from what `predict` gives for the same rows."""
 
 
 class _Sample(NamedTuple):
@@ -36,11 +48,14 @@ class _Sample(NamedTuple):
 def clusters(model: Any, X: Any, ax: Any = None) -> Figure:
     """The rows that `model` was fitted on, by cluster, on their two main axes. Many are sampled.
 
-    A model that was loaded, or is shown other rows, colours them by `predict`.
+    A model that was loaded, or is shown other rows or another order, colours them by `predict`.
     """
+    k = model.n_clusters_
     sample, (figure, ax) = _sample(model, X, _MOST_POINTS, _FEWEST_OF_A_CLUSTER), _axes(ax)
+    if isinstance(model, gpukm.TimeSeriesKMeans) and np.isnan(sample.values).any():
+        raise ValueError("Series of several lengths share no plane. Use gpukm.plot.series.")
     (x, y), titles = _plane(model, sample)
-    k, count = model.n_clusters_, len(sample.labels)
+    count = len(sample.labels)
     style = {"s": np.clip(24_000 / count, 2, 22), "linewidths": 0, "rasterized": count > 5000}
     ax.scatter(x, y, c=_colours(k)[sample.labels], alpha=0.75, **style)
     for j in np.unique(sample.labels[sample.labels >= 0]) if k <= _MOST_NUMBERED else ():
@@ -76,9 +91,10 @@ def convergence(model: Any, ax: Any = None) -> Figure:
 
 def sweep(table: Mapping[str, np.ndarray]) -> Figure:
     """The cost and the silhouette against k, from `gpukm.sweep`."""
-    figure, order = Figure((9, 3.8), layout="constrained"), np.argsort(table["k"])
+    found = np.asarray(table["clusters"])  # Some fits end with other than they were asked for.
+    figure, order = Figure((9, 3.8), layout="constrained"), np.argsort(found)
     for ax, name in zip(figure.subplots(1, 2), ("cost", "silhouette"), strict=True):
-        ks, values = table["k"][order], table[name][order]
+        ks, values = found[order], np.asarray(table[name])[order]
         ax.plot(ks, values, marker="o", markersize=4)
         ax.set(xlabel="Clusters (k)", ylabel=name.capitalize())
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -91,9 +107,9 @@ def sweep(table: Mapping[str, np.ndarray]) -> Figure:
 
 def series(model: Any, X: Any, channel: int = 0) -> Figure:
     """A panel for each of the largest clusters: some of its series, and its barycentre."""
-    centres = to_host(model.cluster_centers_)
-    if centres.ndim != 3:
+    if not isinstance(model, gpukm.TimeSeriesKMeans):
         raise ValueError(f"A {type(model).__name__} has no series. Use gpukm.plot.clusters.")
+    centres = to_host(model.cluster_centers_)
     if not 0 <= channel < (channels := centres.shape[2]):
         raise ValueError(f"channel must be from 0 to {channels - 1}, but is {channel}.")
     sample, sizes = _sample(model, X, 0, _SERIES_A_PANEL), model.summary_.cluster_sizes
@@ -128,17 +144,26 @@ def _colours(k: int) -> np.ndarray:
     return np.vstack([np.resize(wheel, (k, 4)), _OUTLIER_COLOUR])
 
 
+def _labels_of(model: Any, rows: Input) -> np.ndarray:
+    """`labels_`, unless the rows are not those of the fit or are in another order."""
+    count, own = len(rows.matrix), getattr(model, "labels_", None)
+    if own is not None and len(own := to_host(own)) == count:
+        some = np.sort(np.random.default_rng(0).choice(count, min(count, _MOST_CHECKED), False))
+        found = to_host(model.predict(replace(rows, matrix=rows.matrix[some])))
+        if (agreement := (found == own[some]).mean()) == 1:
+            return own
+        chance = (found[:, None] == own[some]).mean()
+        if isinstance(model, _NOT_AS_PREDICTED) and agreement - chance > (1 - chance) / 5:
+            return own
+    return np.asarray(to_host(model.predict(rows)))
+
+
 def _sample(model: Any, X: Any, count: int, least: int) -> _Sample:
     """About `count` rows at random, with at least `least` of each cluster that has so many."""
     rows = model._read(X, checked(model), fitting=False)
-    matrix, labels = rows.matrix, getattr(model, "labels_", None)
-    labels = to_host(
-        model.predict(rows) if labels is None or len(labels) != len(matrix) else labels
-    )
-    sizes, count = (
-        np.bincount(labels + 1),
-        min(count, _MOST_VALUES * len(matrix) // (matrix.nbytes // 4 + 1)),
-    )
+    matrix, labels = rows.matrix, _labels_of(model, rows)
+    sizes = np.bincount(labels + 1)
+    count = min(count, _MOST_VALUES * len(matrix) // (matrix.nbytes // 4 + 1))
     chances = np.maximum(count / len(labels), min(least, _MOST_POINTS / len(sizes)) / sizes.clip(1))
     rng = np.random.default_rng(0)
     chosen = np.flatnonzero(rng.random(len(labels)) < chances[labels + 1])
@@ -175,7 +200,7 @@ def _plane(model: Any, sample: _Sample) -> tuple[np.ndarray, list[str]]:
     with np.errstate(invalid="ignore"):
         pca = PCA(2, random_state=0).fit(points[sample.labels >= 0])
     shares = np.nan_to_num(pca.explained_variance_ratio_)
-    titles = [f"Principal component {j + 1}{of} ({shares[j]:.0%} of the variance)" for j in (0, 1)]
+    titles = [f"Component {j + 1}{of} ({shares[j]:.0%} of the variance)" for j in (0, 1)]
     return pca.transform(points).T, titles
 
 

@@ -42,10 +42,12 @@ def test_a_sweep_reads_a_file_once(tmp_path, monkeypatch):
         (gpukm.XMeans(), [2], "no n_clusters"),
         (gpukm.KMedoids(), [], "ks is empty"),
         (gpukm.KMedoids(), [2, 0], "at least 1"),
+        (gpukm.KMedoids(), 5, "ks must be"),
+        (gpukm.KMedoids, [2], "estimator must be"),
     ],
 )
 def test_a_sweep_that_cannot_be_made(estimator, ks, words):
-    with pytest.raises(ValueError, match=words):
+    with pytest.raises((TypeError, ValueError), match=words):
         gpukm.sweep(estimator, X, ks)
 
 
@@ -57,6 +59,25 @@ def test_each_row_is_drawn_where_it_is_in_the_colour_of_its_cluster():
     labels = model.predict(pd.DataFrame(points, columns=frame.columns))
     assert len({*map(tuple, np.c_[labels, colours])}) == len({*map(tuple, colours)}) == 4
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("width", "height")
+
+
+@pytest.mark.parametrize("estimator", [gpukm.GeneralizedKMeans, gpukm.BalancedKMeans])
+def test_rows_in_another_order_keep_their_clusters(estimator):
+    model = estimator(4, random_state=0, device="numpy").fit(X)
+    [dots] = gpukm.plot.clusters(model, np.random.default_rng(1).permutation(X)).axes[0].collections
+    labels = model.predict(np.asarray(dots.get_offsets()))
+    assert len({*map(tuple, np.c_[labels, dots.get_facecolors()])}) == 4
+
+
+def test_a_sweep_is_drawn_against_the_clusters_that_were_found():
+    table = gpukm.sweep(gpukm.ISODATA(random_state=0, device="numpy"), X, [2, 6])
+    assert table["clusters"].tolist() == [4, 4]
+    assert gpukm.plot.sweep(table).axes[1].get_title() == "Highest at k = 4"
+
+
+def test_a_model_that_is_not_fitted_says_so():
+    with pytest.raises(ValueError, match="not fitted yet"):
+        gpukm.plot.clusters(gpukm.GeneralizedKMeans(), X)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
@@ -82,6 +103,8 @@ def test_convergence_and_barycentres():
     np.testing.assert_array_equal(costs, model.summary_.distortion_history)
     rows = [np.hanning(n) for n in (9, 14)] + [np.linspace(0, 3, n) for n in (8, 11, 12)]
     model = gpukm.TimeSeriesKMeans(2, random_state=0).fit(rows)
+    with pytest.raises(ValueError, match="several lengths"):
+        gpukm.plot.clusters(model, rows)
     for j, ax in enumerate(gpukm.plot.series(model, rows).axes):
         np.testing.assert_array_equal(ax.lines[0].get_ydata(), model.cluster_centers_[j, :, 0])
         assert len(ax.collections[0].get_paths()) == (model.labels_ == j).sum()

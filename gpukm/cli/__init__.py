@@ -24,8 +24,9 @@ def _reads_data(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option("--columns", callback=_names, metavar="A,B", help="The columns to use."),
         click.option("--ignore", callback=_names, metavar="A,B", help="Columns to leave out."),
+        click.option("--keep", callback=_names, metavar="A,B", help="Columns that are no ids."),
         click.option("--array", metavar="NAME", help="Which array of an .npz file."),
-        click.option("--delimiter", metavar="CHAR", help="Between a CSV's cells; or 'tab'."),
+        click.option("--delimiter", metavar="CHAR", help="Between cells; or tab, or space."),
         click.option("--decimal", type=click.Choice([".", ","]), help="A CSV's decimal mark."),
         click.option("--header/--no-header", default=None, help="Whether a CSV names its columns."),
         click.option("--skip", type=click.IntRange(0), metavar="N", help="Lines above the table."),
@@ -49,7 +50,7 @@ def _plainly() -> Iterator[None]:
         warnings.showwarning = show
         try:
             yield
-        except (ValueError, OSError, MemoryError, ImportError, DeviceError) as error:
+        except (ValueError, TypeError, OSError, MemoryError, ImportError, DeviceError) as error:
             raise click.ClickException(in_command_terms(" ".join(str(error).split()))) from None
 
 

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ import numpy as np
 
 import gpukm
 from gpukm.cli import writing
+from gpukm.cli.columns import Choice, Data, listed
 from gpukm.cli.options import ESTIMATORS, fit_arguments
-from gpukm.cli.reading import Choice, Data, listed, read_data
+from gpukm.cli.reading import read_data
 from gpukm.persistence import check_place
 
 _READING = "array", "delimiter", "decimal", "header", "skip", "encoding"
@@ -33,12 +35,12 @@ def fit(
 ) -> str:
     outputs = {"model": model, "labels": labels, "plot": plot}
     _check_outputs(outputs, [data], overwrite)
-    choice = Choice(*(options.pop(name) for name in ("columns", "ignore", "weights")))
+    choice = Choice(*(options.pop(name) for name in ("columns", "ignore", "keep", "weights")))
     reading = {name: options.pop(name) for name in _READING}
     arguments = {name: options.pop(name) for name in fit_arguments(estimator)}
     given = {name: value for name, value in options.items() if value is not None}
     found = getattr(gpukm, ESTIMATORS[estimator])(verbose=sys.stderr.isatty(), **given)
-    rows = read_data(data, choice, **reading)
+    rows = read_data(data, choice, ragged=_takes_series(found), **reading)
     with _by_line(rows):
         found.fit(rows.rows, sample_weight=rows.weights, **arguments)
     if model:
@@ -65,10 +67,12 @@ def predict(
 ) -> str:
     _check_outputs({"labels": labels}, [data, model], False)
     found = gpukm.load(model).set_params(device=device)
-    names = list(getattr(found, "feature_names_in_", ()))
-    rows = read_data(
-        data, Choice(options.pop("columns"), options.pop("ignore"), None, names), **options
-    )
+    fitted = list(getattr(found, "feature_names_in_", ()))
+    asked = (options.pop(name) for name in ("columns", "ignore", "keep"))
+    choice = replace(Choice(*asked), fitted=fitted)
+    rows = read_data(data, choice, ragged=_takes_series(found), **options)
+    if choice.columns or not (fitted and rows.headed):
+        _take_in_order(found, rows, fitted)
     with _by_line(rows), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X has feature names")
         clusters = found.predict(rows.rows)
@@ -76,17 +80,42 @@ def predict(
     return _report(_facts(found, rows, clusters), rows, {"labels": labels}, as_json)
 
 
+def _takes_series(found: Any) -> bool:
+    return isinstance(found, gpukm.TimeSeriesKMeans)
+
+
+def _take_in_order(found: Any, rows: Data, fitted: list[str]) -> None:
+    """Where names cannot be matched, the model forgets its own, and the summary says so."""
+    if fitted and rows.used != fitted:
+        del found.feature_names_in_
+        rows.notes.append(f"The columns are taken, in order, for the model's {listed(fitted)}.")
+    elif rows.headed and not fitted:
+        rows.notes.append("The model has no names for its columns, so they are taken in order.")
+
+
 def _check_outputs(outputs: dict[str, Path | None], inputs: list[Path], overwrite: bool) -> None:
     endings = {"model": (), "labels": writing.LABEL_FORMATS, "plot": writing.PICTURE_FORMATS}
     for name, path in outputs.items():
         if path:
             writing.check_output(f"--{name}", path, endings[name], inputs)
+    _check_apart({name: path for name, path in outputs.items() if path}, inputs)
     if folder := outputs.get("model"):
         check_place(folder, overwrite)
     elif overwrite:
         raise ValueError("--overwrite is about the folder of --model, which is not given.")
     if outputs.get("plot"):
         import gpukm.plot  # noqa: F401
+
+
+def _check_apart(outputs: dict[str, Path], inputs: list[Path]) -> None:
+    """A model's folder is replaced whole, so it can hold nothing else."""
+    if "model" in outputs:
+        for path in (*inputs, *(path for name, path in outputs.items() if name != "model")):
+            if path.resolve().is_relative_to(outputs["model"].resolve()):
+                raise ValueError(
+                    f"--model {outputs['model']} must be a folder of its own, but would hold "
+                    f"{path}. Choose another."
+                )
 
 
 @contextmanager
@@ -108,7 +137,7 @@ def _by_line(rows: Data) -> Iterator[None]:
 def _draw(found: Any, rows: Data, path: Path) -> None:
     from gpukm import plot
 
-    draw = plot.series if isinstance(found, gpukm.TimeSeriesKMeans) else plot.clusters
+    draw = plot.series if _takes_series(found) else plot.clusters
     with writing.atomically(path) as draft:
         draw(found, rows.rows).savefig(draft, dpi=150)
 

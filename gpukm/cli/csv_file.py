@@ -1,9 +1,8 @@
-"""A CSV file as an Arrow table. Arrow reads every cell as text, and numbers are then made of it."""
+"""A CSV file as Arrow columns. Every cell is read as text, and numbers are then made of it."""
 
 import csv
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -11,18 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from gpukm.cli.csv_layout import DRESSED, MISSING, NUMBER, Layout, find_layout, lines_of
+from gpukm.cli.csv_cells import MISSING, is_figure, lines_of
+from gpukm.cli.csv_layout import Layout, find_layout
+from gpukm.cli.csv_numbers import NotANumberError, as_numbers, decimal_mark
 
-_GROUPED = r"[+-]?[1-9]\d{{0,2}}([{0}]\d{{3}})+"
-_SPACES = "'\u2019 \xa0\u202f"
-_DATE = r"\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d?\.\d\d?"
-_SAMPLE = 1000
 _BLOCK_BYTES = 2**23
+_BATCH_LINES = 2**14
+_MOST_LONG_CELLS = 1000
 
 
 @dataclass
 class CsvFile:
+    """`cells` has a column of trimmed text for each of the file's, less the blank lines."""
+
     path: Path
+    ragged: bool = False
+    """Whether rows can end early, as time series do."""
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
@@ -30,13 +33,16 @@ class CsvFile:
     encoding: str | None = None
 
     def __post_init__(self) -> None:
-        self.delimiter = "\t" if self.delimiter in ("tab", r"\t") else self.delimiter
-        if self.delimiter is not None and len(self.delimiter) != 1:
-            raise ValueError(f"--delimiter must be one character or 'tab', not {self.delimiter!r}.")
+        self.blanks = 0
+        """The blank lines between rows."""
+        delimiter = _checked_delimiter(self.delimiter)
         try:
             with self._opened() as text:
-                self.layout: Layout = find_layout(text, self.delimiter, self.header, self.skip)
-            self.cells = self._read()
+                self.layout: Layout = find_layout(
+                    text, delimiter, self.header, self.skip, self.ragged
+                )
+            by_line = self.ragged or self.layout.delimiter == " "
+            self.cells = self._read_by_line() if by_line else self._less_blanks(self._read())
         except (UnicodeError, LookupError) as error:
             raise ValueError(
                 f"It is not text in {self.encoding or 'UTF-8'} ({error}). Give --encoding, such as "
@@ -44,111 +50,122 @@ class CsvFile:
             ) from None
         except csv.Error as error:
             raise ValueError(f"It cannot be read as CSV: {error}.") from None
+        if not self.cells or not len(self.cells[0]):
+            raise ValueError("It has no rows.")
 
     def _opened(self) -> TextIO:
         return self.path.open(encoding=self.encoding or "utf-8-sig", newline="")
 
     def _read(self) -> list[Any]:
-        """A column of trimmed text for each of the file's, less the lines that are blank."""
         names = [str(j) for j in range(self.layout.width)]
         reading = {"skip_rows": self.layout.start, "encoding": self.encoding or "utf8"}
         try:
-            table = arrow_csv.read_csv(
+            columns = arrow_csv.read_csv(
                 self.path,
                 arrow_csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES, **reading),
                 arrow_csv.ParseOptions(
                     delimiter=self.layout.delimiter,
                     newlines_in_values=True,
-                    invalid_row_handler=self._misfit,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=self._skip_if_blank,
                 ),
-                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
-            )
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            ).columns
         except pa.ArrowInvalid as error:
-            raise self._explained(error) from None
-        columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
-        filled = pc.not_equal(columns[0], "")
-        for column in columns[1:] if not pc.all(filled).as_py() else ():
-            filled = pc.or_(filled, pc.not_equal(column, ""))
-        if not pc.any(filled).as_py():
-            raise ValueError("It has no rows.")
-        return columns if pc.all(filled).as_py() else [column.filter(filled) for column in columns]
+            self._read_by_line()  # It knows the line at fault.
+            raise ValueError(f"It cannot be read as CSV: {error}.") from None
+        for j, column in enumerate(columns):  # In place, so that the text is not held twice.
+            columns[j] = pc.utf8_trim_whitespace(column)
+        return list(columns)
 
-    def _misfit(self, row: Any) -> str:
+    def _skip_if_blank(self, row: Any) -> str:
         return "error" if row.text.replace(self.layout.delimiter, "").strip() else "skip"
 
-    def _explained(self, error: Exception) -> ValueError:
+    def _less_blanks(self, columns: list[Any]) -> list[Any]:
+        filled = pc.not_equal(columns[0], "")
+        if pc.all(filled).as_py():
+            return columns
+        for column in columns[1:]:
+            filled = pc.or_(filled, pc.not_equal(column, ""))
+        if len(places := filled.to_numpy().nonzero()[0]):
+            self.blanks = int(places[-1] - places[0] + 1 - len(places))
+        for j, column in enumerate(columns):
+            columns[j] = column.filter(filled)
+        return columns
+
+    def _read_by_line(self) -> list[Any]:
+        """For what Arrow cannot read: runs of spaces, and rows of several lengths."""
+        width, batches = self.layout.width, []
+        may_be_longer = self.ragged and self.layout.names is None
         with self._opened() as text:
-            for line in lines_of(text, self.layout.delimiter, self.layout.start):
-                if len(line.cells) != self.layout.width:
-                    return ValueError(
-                        f"Line {line.number} has {len(line.cells)} cells, but the table has "
-                        f"{self.layout.width} columns. Mend or delete that line."
-                    )
-        return ValueError(f"It cannot be read as CSV: {error}.")
+            lines = lines_of(text, self.layout.delimiter, self.layout.start)
+            while batch := list(islice(lines, _BATCH_LINES)):
+                for number, cells in batch:
+                    if (len(cells) < width and not self.ragged) or (
+                        len(cells) > width and not may_be_longer
+                    ):
+                        raise ValueError(
+                            f"Line {number} has {len(cells)} cells, but the table has {width} "
+                            "columns. Mend or delete that line."
+                        )
+                rows = [[""] * width, *(line.cells for line in batch)]
+                columns = zip_longest(*rows, fillvalue="")
+                batches.append(pa.table({str(j): cells[1:] for j, cells in enumerate(columns)}))
+        if not batches:
+            return []
+        table = pa.concat_tables(batches, promote_options="default")
+        return [column.fill_null("") for column in table.columns]
 
     def line_of(self, row: int) -> int:
         with self._opened() as text:
             lines = lines_of(text, self.layout.delimiter, self.layout.start)
             return next(islice(lines, row, None)).number
 
-    def holds_numbers(self, j: int) -> bool:
-        """Whether most of the cells that are not missing do. The others are then mistakes."""
-        cells = self.cells[j][:: 1 + len(self.cells[j]) // _SAMPLE]
-        given = cells.filter(pc.invert(pc.is_in(pc.utf8_lower(cells), pa.array(MISSING))))
-        return bool(2 * (_count(given, f"{NUMBER}|{DRESSED}") - _count(given, _DATE)) > len(given))
+    def numbers(self, wanted: dict[int, str]) -> dict[int, Any]:
+        """The columns with these places and names, in float64. It settles `decimal`."""
+        named = [(name, self.cells[j]) for j, name in wanted.items()]
+        self.decimal = decimal = self.decimal or decimal_mark(named, self.layout.delimiter)
+        values = {}
+        for j, name in wanted.items():
+            try:
+                values[j] = as_numbers(self.cells[j], decimal, gaps=self.ragged)
+            except NotANumberError as error:
+                raise self._no_number(error.row, j, name) from None
+        return values
 
-    def numbers(self, wanted: dict[int, str]) -> list[Any]:
-        """The columns with these places and names, in float64."""
-        decimal = self.decimal or self._decimal_mark(wanted)
-        return [self._converted(self.cells[j], name, decimal) for j, name in wanted.items()]
+    def _no_number(self, row: int, j: int, name: str) -> ValueError:
+        line, value = self.line_of(row), self.cells[j][row].as_py()
+        fault = "has no value" if value.lower() in MISSING else f"has {value!r}, not a number"
+        remedy = f"Mend it, or give --ignore {name!r}."
+        if value and not any(is_figure(cells[row].as_py()) for cells in self.cells):
+            remedy = "If that line is no row, delete it"
+            remedy += f"; if it is the header, give --skip {line - 1}." if row < 3 else "."
+        elif any(mark in value for mark in ".,") and value.strip("+-.,0123456789") == "":
+            fault += f" with {self.decimal!r} as its decimal mark"
+        return ValueError(f"On line {line}, the column {name!r} {fault}. {remedy}")
 
-    def _decimal_mark(self, wanted: dict[int, str]) -> str:
-        """The mark that some number shows to be one. In 1,234 it could part the thousands."""
-        shown, unclear = set(), {}
-        for mark in ".,":
-            for j, name in wanted.items():
-                marked = self.cells[j].filter(pc.match_substring(self.cells[j], mark))[:_SAMPLE]
-                grouped = _count(marked, _GROUPED.format(mark))
-                if _count(marked, rf"[+-]?\d*[{mark}]\d+([eE][+-]?\d+)?") > grouped:
-                    shown.add(mark)
-                    break
-                if grouped:
-                    unclear[mark] = name, marked[0].as_py()
-        if self.layout.delimiter != ";":
-            unclear.pop(".", None)
-        for mark, (name, value) in unclear.items():
-            if not shown:
-                raise ValueError(
-                    f"In the column {name!r}, the {mark!r} of {value} may be a decimal mark or "
-                    "part the thousands. Give the decimal mark with --decimal."
-                )
-        return "," if shown == {","} else "."
-
-    def _converted(self, cells: Any, name: str, decimal: str) -> Any:
-        plain = pc.replace_substring(cells, ",", ".") if decimal == "," else cells
-        if decimal == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
-            with suppress(pa.ArrowInvalid):
-                if pc.all(pc.is_finite(values := plain.cast(pa.float64()))).as_py():
-                    return values
-        cells = pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-        separators = _SPACES + ("," if decimal == "." else ".")
-        grouped = rf"{_GROUPED.format(separators)}([{decimal}]\d*)?"
-        good = _matching(cells, f"{grouped}|{NUMBER.replace('.,', decimal)}")
-        if not pc.all(good).as_py():
-            row = pc.index(good, False).as_py()
-            value = cells[row].as_py()
-            fault = "has no value" if value.lower() in MISSING else f"has {value!r}, not a number"
-            raise ValueError(
-                f"On line {self.line_of(row)}, the column {name!r} {fault}. Mend it, or give "
-                f"--ignore {name!r}."
-            )
-        plain = pc.replace_substring_regex(cells, f"[{separators}]", "")
-        return pc.replace_substring(plain, ",", ".").cast(pa.float64())
+    def refuse_stray_quote(self, j: int) -> None:
+        """A quotation mark that is not closed draws the rows below it into its cell."""
+        long = pc.match_substring(self.cells[j], "\n").to_numpy().nonzero()[0]
+        for row in long[:_MOST_LONG_CELLS].tolist():
+            for line in self.cells[j][row].as_py().splitlines()[1:]:
+                cells = line.split(self.layout.delimiter)
+                if len(cells) == self.layout.width > 1 and all(
+                    is_figure(cells[place].strip()) for place in self.layout.numeric
+                ):
+                    raise ValueError(
+                        f"The row {line!r} is inside a quoted cell that begins above it. Close or "
+                        "delete the stray quotation mark."
+                    )
 
 
-def _matching(cells: Any, pattern: str) -> Any:
-    return pc.match_substring_regex(cells, f"^({pattern})$")
-
-
-def _count(cells: Any, pattern: str) -> int:
-    return int(pc.sum(_matching(cells, pattern)).as_py() or 0)
+def _checked_delimiter(delimiter: str | None) -> str | None:
+    delimiter = {"tab": "\t", r"\t": "\t", "space": " "}.get(delimiter or "", delimiter)
+    if delimiter is None or (
+        len(delimiter) == 1 and delimiter.isascii() and delimiter not in '"\n'
+    ):
+        return delimiter
+    raise ValueError(
+        f"--delimiter must be 'tab', 'space' or one ASCII character other than a quotation mark, "
+        f"not {delimiter!r}."
+    )

@@ -55,7 +55,7 @@ def fit_arguments(estimator: str) -> dict[str, str]:
 
 def in_command_terms(message: str) -> str:
     """A message of the engine's, for someone who uses it through the command."""
-    message = re.sub(r" \(n_samples=\d+\)", "", re.sub(r"^X\b", "The data", message))
+    message = re.sub(r" \(n_samples=\d+\)", "", re.sub(r"(^|(?<=\. ))X(?= )", "The data", message))
     message = re.sub(r"(?<![\w'/.-])X(?![\w'/-]|\.\w)", "the data", message)
     message = message.replace("Pass overwrite=True", "Pass --overwrite")
     message = re.sub(r"\bsample_weight\b", "weight", message)

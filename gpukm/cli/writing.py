@@ -70,6 +70,9 @@ def _as_text(column: Any) -> Any:
 
     if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
         return column
+    if "binary" in str(column.type) or "uuid" in str(column.type):
+        cells = (getattr(cell, "bytes", cell) for cell in column.to_pylist())
+        column = pa.array([cell.hex() if cell else None for cell in cells], pa.string())
     text = column.cast(pa.large_string())
     guarded = pc.replace_substring_regex(text, _A_FORMULA, r"'\1")
     return pc.if_else(pc.match_substring_regex(text, _A_NUMBER), text, guarded)

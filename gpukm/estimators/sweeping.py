@@ -42,8 +42,14 @@ def sweep(estimator: Clusterer, X: Any, ks: Iterable[int], sample_weight: Any = 
     """Fit a copy of `estimator` for each k, on rows that are read once.
 
     Every fit has the same seed, and every silhouette the same 2,000 rows. A metric that has no
-    meaning for a k, or for the estimator, is NaN.
+    meaning for a k, or for the estimator, is NaN. `clusters` is the number that the fit ended with.
     """
+    if not isinstance(estimator, Clusterer):
+        raise TypeError(
+            f"estimator must be one of gpukm's, such as GeneralizedKMeans(), but is {estimator!r}."
+        )
+    if not isinstance(ks, Iterable):
+        raise TypeError(f"ks must be the numbers to try, such as range(2, 11), but is {ks!r}.")
     if "n_clusters" not in estimator.get_params():
         raise ValueError(f"{type(estimator).__name__} has no n_clusters to sweep. See its scores_.")
     if not (ks := list(ks)):
@@ -69,6 +75,7 @@ def _figures(model: Any, rows: Any) -> dict[str, float]:
         silhouette = math.nan
     return {
         "k": model.n_clusters,
+        "clusters": model.n_clusters_,
         "cost": model.cost_,
         "silhouette": silhouette,
         "calinski_harabasz": getattr(summary, "calinski_harabasz_index", math.nan),

@@ -86,6 +86,63 @@ def test_predict_matches_columns_by_name():
     assert "no column 'b'" in error("predict", "model", "new.csv", "--labels", "out.csv")
 
 
+def predicted(data, *options):
+    notes = facts("predict", "model", data, "--labels", "out.npy", *options)["notes"]
+    return np.load("out.npy").tolist(), " ".join(notes)
+
+
+def test_predict_says_when_it_takes_columns_in_order():
+    facts("fit", "rows.csv", *USUAL, "--model", "model")
+    assert predicted("rows.csv", "--columns", "c,a,b") == (EXPECTED.labels_.tolist(), "")
+    pd.DataFrame(X[:, ::-1], columns=[*"zyx"]).to_csv("renamed.csv", index=False)
+    np.savetxt("bare.txt", X)
+    for data in ("renamed.csv", "--columns", "x,y,z"), ("bare.txt",):
+        labels, notes = predicted(*data)
+        assert labels == EXPECTED.labels_.tolist()
+        assert "in order, for the model's a, b, c" in notes
+
+
+def test_a_model_remembers_the_order_of_columns_with_no_header():
+    np.savetxt("bare.csv", X, delimiter=",")
+    facts("fit", "bare.csv", *USUAL, "--columns", "3,1,2", "--model", "model")
+    assert predicted("bare.csv")[0] == fit(X[:, [2, 0, 1]], 3).labels_.tolist()
+
+
+def test_labels_of_a_partitioned_folder_come_with_their_keys():
+    frame = FRAME.assign(size=np.tile([10, 2, 3], 20), raw=b"\xff")
+    frame.to_parquet("parts", partition_cols=["size"])
+    facts("fit", "parts", *USUAL, "--weights", "size", "--labels", "out.csv", "--model", "model")
+    found = pd.read_csv("out.csv").set_index("name").loc[FRAME["name"]]
+    assert (found["size"].tolist(), {*found["raw"]}) == (frame["size"].tolist(), {"ff"})
+    assert found["cluster"].tolist() == gpukm.load("model").predict(FRAME[[*"abc"]]).tolist()
+    assert "must name a column of numbers" in error("fit", "parts", "--weights", "name")
+
+
+def test_files_of_a_folder_can_store_their_text_differently(tmp_path):
+    (tmp_path / "parts").mkdir()
+    FRAME[:30].to_parquet("parts/0.parquet")
+    FRAME[30:].astype({"name": "category"}).iloc[:, ::-1].to_parquet("parts/1.parquet")
+    facts("fit", "parts", *USUAL, "--labels", "out.csv")
+    expected = FRAME[["name"]].assign(cluster=EXPECTED.labels_)
+    assert pd.read_csv("out.csv").to_dict("list") == expected.to_dict("list")
+
+
+@pytest.mark.parametrize("data", ["series.csv", "series.parquet"])
+def test_series_of_several_lengths(data, tmp_path):
+    series = [X[i : i + 4 + i % 3, 0] for i in range(9)]
+    (tmp_path / "series.csv").write_text("\n".join(",".join(map(str, one)) for one in series))
+    pd.DataFrame({"id": range(9), "steps": series}).to_parquet("series.parquet")
+    expected = gpukm.TimeSeriesKMeans(3, random_state=0, device="numpy").fit(series)
+    found = facts("fit", data, *USUAL, "--estimator", "timeseries", "--model", "model")
+    assert found["cost"] == pytest.approx(expected.cost_)
+    assert predicted(data)[0] == expected.labels_.tolist()
+
+
+def test_sparse_series_are_an_error_and_no_traceback():
+    sparse.save_npz("sparse.npz", sparse.csr_array(X))
+    assert "must be dense" in error("fit", "sparse.npz", "--estimator", "timeseries")
+
+
 def test_text_cannot_become_a_formula():
     names = ["=1+1", "@x", "-2+3", "+cmd", "-5", "007", *"x" * 54]
     FRAME.assign(name=names).rename(columns={"name": "=n"}).to_csv("rows.csv", index=False)
@@ -101,7 +158,8 @@ def test_text_cannot_become_a_formula():
         (("--labels", "link.csv"), "would write over or into rows.csv"),
         (("--labels", "out.xlsx"), "must end in .csv"),
         (("--labels", "no/out.csv"), "needs a folder"),
-        (("--model", "."), "is not a saved model"),
+        (("--model", "."), "must be a folder of its own, but would hold rows.csv"),
+        (("--model", "out.csv"), "must be a folder of its own, but would hold out.csv"),
         (("-k", 0), "-k must be a whole number"),
         (("-k", 61), "The data has 60 rows, fewer than the 61 clusters asked for. Lower -k."),
         (("--max-iter", "many"), "--max-iter must be"),
