@@ -69,6 +69,17 @@ def test_rows_in_another_order_keep_their_clusters(estimator):
     assert len({*map(tuple, np.c_[labels, dots.get_facecolors()])}) == 4
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", sorted({*gpukm.estimators.__all__} - {"load", "sweep"}))
+def test_every_estimator_is_drawn_with_its_own_clusters(name):
+    rows = samples.cloud("kl")
+    model = getattr(gpukm, name)(max_iter=2, random_state=0, device="numpy").fit(rows)
+    colours = gpukm.plot.clusters(model, rows).axes[0].collections[0].get_facecolors()
+    drawn, fitted = (np.unique(x, axis=0, return_counts=True)[1] for x in (colours, model.labels_))
+    assert sorted(drawn) == sorted(fitted)
+    assert gpukm.plot.convergence(model).axes[0].lines
+
+
 def test_a_sweep_is_drawn_against_the_clusters_that_were_found():
     table = gpukm.sweep(gpukm.ISODATA(random_state=0, device="numpy"), X, [2, 6])
     assert table["clusters"].tolist() == [4, 4]

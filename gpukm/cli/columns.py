@@ -101,7 +101,7 @@ def _like_an_id(name: str, values: np.ndarray, zeros: bool) -> str | None:
     if _PERHAPS_AN_ID.fullmatch(name) or (
         name.lower().endswith("id") and len(np.unique(values)) == len(values)
     ):
-        return "has whole numbers under such a name"
+        return "has whole numbers and a name that ids have"
     return None
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from gpukm.cli.csv_cells import MISSING, is_figure, lines_of
+from gpukm.cli.csv_cells import MISSING, Line, is_figure, lines_of
 from gpukm.cli.csv_layout import Layout, find_layout
 from gpukm.cli.csv_numbers import NotANumberError, as_numbers, decimal_mark
 
@@ -95,26 +95,29 @@ class CsvFile:
 
     def _read_by_line(self) -> list[Any]:
         """For what Arrow cannot read: runs of spaces, and rows of several lengths."""
-        width, batches = self.layout.width, []
-        may_be_longer = self.ragged and self.layout.names is None
+        batches, first, last = [], 0, 0
         with self._opened() as text:
             lines = lines_of(text, self.layout.delimiter, self.layout.start)
             while batch := list(islice(lines, _BATCH_LINES)):
-                for number, cells in batch:
-                    if (len(cells) < width and not self.ragged) or (
-                        len(cells) > width and not may_be_longer
-                    ):
-                        raise ValueError(
-                            f"Line {number} has {len(cells)} cells, but the table has {width} "
-                            "columns. Mend or delete that line."
-                        )
-                rows = [[""] * width, *(line.cells for line in batch)]
+                rows = [[""] * self.layout.width, *map(self._fitting, batch)]
                 columns = zip_longest(*rows, fillvalue="")
                 batches.append(pa.table({str(j): cells[1:] for j, cells in enumerate(columns)}))
+                first, last = first or batch[0].number, batch[-1].number
         if not batches:
             return []
         table = pa.concat_tables(batches, promote_options="default")
+        self.blanks = last - first + 1 - len(table)
         return [column.fill_null("") for column in table.columns]
+
+    def _fitting(self, line: Line) -> list[str]:
+        """A series can be shorter than the first ones, or if no header bounds it, longer."""
+        count, width = len(line.cells), self.layout.width
+        if count == width or (self.ragged and (count < width or self.layout.names is None)):
+            return line.cells
+        raise ValueError(
+            f"Line {line.number} has {count} cells, but the table has {width} columns. Mend or "
+            "delete that line."
+        )
 
     def line_of(self, row: int) -> int:
         with self._opened() as text:

@@ -130,9 +130,10 @@ def _names(top: Line, body: list[Line], width: int) -> list[str]:
     names = [top.cells[0].removeprefix("# "), *top.cells[1:]]  # As NumPy writes a header.
     if len(names) == width + 1 and names[0] == "#":
         return names[1:]
-    if len(names) == width - 1:
-        # Either a delimiter ends each row, or as in R, the row names have no heading.
-        return ["", *names] if any(line.cells[-1] for line in body) else [*names, ""]
+    if len(names) == width - 1 and not any(line.cells[-1] for line in body):
+        return [*names, ""]  # A delimiter ends each row.
+    if len(names) == width - 1 and all(line.cells[-1] for line in body):
+        return ["", *names]  # R gives the row names no heading.
     if len(names) != width:
         raise _misfit(top, width)
     return names

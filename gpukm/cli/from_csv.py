@@ -1,6 +1,7 @@
 """The rows to cluster in a CSV file."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -25,7 +26,10 @@ def from_csv(file: CsvFile, choice: Choice) -> Data:
     share = cache(lambda j: share_of_numbers(file.cells[j]))
     # Where most cells are numbers, the others are mistakes.
     used = choice.used(names, lambda j: share(j) > 0.5)
-    others = [j for j in sorted({*range(len(names))} - {*used}) if not _is_blank(file.cells[j])]
+    rest = sorted({*range(len(names))} - {*used})
+    others = [j for j in rest if (headed and names[j]) or not _is_blank(file.cells[j])]
+    if file.ragged and choice.fitted and not choice.columns:
+        _refuse_longer_series(names, used[-1] + 1, choice, share)
     for j in others:
         file.refuse_stray_quote(j)
         _refuse_total(file, file.cells[j])
@@ -61,7 +65,7 @@ def _rows(columns: list[Any], used: list[int], names: list[str] | None) -> Any:
     return np.column_stack([column.to_numpy() for column in columns])
 
 
-def _numbers_in(fitted: Any) -> list[str] | None:
+def _numbers_in(fitted: Sequence[str]) -> list[str] | None:
     if all(re.fullmatch(rf"{_BY_NUMBER}\d+", name) for name in fitted):
         return [name.removeprefix(_BY_NUMBER) for name in fitted]
     return None
@@ -80,6 +84,18 @@ def _notes(file: CsvFile, mixed: list[str]) -> list[str]:
 
 def _is_blank(cells: Any) -> bool:
     return bool(pc.all(pc.equal(cells, "")).as_py())
+
+
+def _refuse_longer_series(
+    names: list[str], after: int, choice: Choice, share: Callable[[int], float]
+) -> None:
+    """Taking only the model's columns would cut them short."""
+    known = *(choice.fitted or ()), *(choice.ignore or ())
+    if after < len(names) and names[after] not in known and share(after) > 0.5:
+        raise ValueError(
+            f"The column {names[after]!r} may be a step beyond those that the model was fitted "
+            f"on. Name every step in --columns, or give --ignore {names[after]!r}."
+        )
 
 
 def _refuse_total(file: CsvFile, cells: Any) -> None:

@@ -138,6 +138,14 @@ def test_series_of_several_lengths(data, tmp_path):
     assert predicted(data)[0] == expected.labels_.tolist()
 
 
+def test_new_series_are_not_cut_to_the_length_of_the_old():
+    facts("fit", "rows.csv", *USUAL, "--estimator", "timeseries", "--model", "model")
+    FRAME.assign(d=X[::-1, 0] * 9).to_csv("new.csv", index=False)
+    assert "'d' may be a step" in error("predict", "model", "new.csv", "--labels", "out.npy")
+    expected = gpukm.load("model").predict(np.c_[X, X[::-1, 0] * 9]).tolist()
+    assert predicted("new.csv", "--columns", "a,b,c,d")[0] == expected
+
+
 def test_sparse_series_are_an_error_and_no_traceback():
     sparse.save_npz("sparse.npz", sparse.csr_array(X))
     assert "must be dense" in error("fit", "sparse.npz", "--estimator", "timeseries")

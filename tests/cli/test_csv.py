@@ -124,6 +124,8 @@ def test_what_is_passed_over_is_told(read):
     [blanks, mixed] = read("a,b\n1,low\n,\n\n5,7\n3,low\n\n").notes
     assert "2 blank line(s)" in blanks
     assert "more text than numbers in b" in mixed
+    assert "1 blank line(s)" in read("5,1,2\n\n7,2\n4,4,1\n", ragged=True).notes[0]
+    assert read("a,b,\n1.5,,\n7,,\n").left_out == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -167,6 +169,7 @@ def test_the_longest_series_can_come_late(read):
         ("0,1,2\n1,2,3\n4,0,1\n0,1,2\n5,5,1\n", "may be a header or a row", "--header"),
         ("bob,,\nal,1.5,2\nx,3,9\ny,4,1\n", "Line 1 (bob, , ) may be a title", "--skip 1"),
         ("a,b\n1,5,2,25\n7,5,3,75\n", "Line 1 (a, b) may be a title, or a header", None),
+        ("a,b\n5,2,\n3,1,7\n4,4,1\n", "Line 1 has 2 cells, but most have 3", None),
         ("1.5\noops\n2\n3\n7\n", "line 2, the column '1' has 'oops'", None),
         ("a,b\nkg,m\n1.5,2\n4,1\n3,3\n", "if it is the header, give --skip 1", "--skip 1"),
         ("1,5\n7,25\n10,05\n", "10,05 may be one number or two", "--delimiter ,"),
