@@ -26,10 +26,11 @@ from gpukm.arrays import Array, on_device, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.data import Csr, Dataset
 from gpukm.divergences.geometry import Geometry
+from gpukm.models.consistency import require_shapes, require_types
 from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.metrics import ClusterStatistics, Metrics
 from gpukm.models.parameters import draw_seed
-from gpukm.models.starting import is_fixed_start, progress_of, rules_of, start_of
+from gpukm.models.starting import is_fixed_start, progress_of, require_enough, rules_of, start_of
 from gpukm.models.summary import Summary
 from gpukm.persistence import SavedModel
 
@@ -51,6 +52,8 @@ class KMeansModel:
     estimator: ClassVar[str] = "GeneralizedKMeans"
     parameters: ClassVar[type] = KMeansParameters
     geometry_kind: ClassVar[type[Geometry]] = Geometry
+    axes: ClassVar[dict[str, str]] = {}
+    """Those of its further arrays, as `require_shapes` takes them."""
     effort: ClassVar[int] = 1
     """About how many plain fits one of these costs."""
 
@@ -92,15 +95,9 @@ class KMeansModel:
     @classmethod
     def fit(cls, dataset: Dataset, settings: SimpleNamespace, **given: Any) -> Self:
         """Cluster `dataset` under checked parameters, and write its column `labels`."""
-        began, name = (
-            time.perf_counter(),
-            "n_clusters" if hasattr(settings, "n_clusters") else "min_k",
-        )
-        if dataset.size < (k := getattr(settings, name)):
-            raise ValueError(
-                f"X has {dataset.size} rows, fewer than the {k} clusters asked for. "
-                f"Lower {name} (n_samples={dataset.size})."
-            )
+        began = time.perf_counter()
+        name = "n_clusters" if hasattr(settings, "n_clusters") else "min_k"
+        require_enough(dataset.size, getattr(settings, name), name)
         problem, seed = cls._problem(dataset, settings), draw_seed(settings.random_state)
         return cls._fit(problem, settings, seed, began, **given)
 
@@ -209,12 +206,18 @@ class KMeansModel:
     @classmethod
     def from_saved(cls, saved: SavedModel) -> Self:
         geometry = cls.geometry_kind(**saved.state["geometry"])
-        _ = (
-            geometry.kinds
-        )  # An unregistered divergence is refused now, not at the first prediction.
+        # An unregistered divergence is refused now, not at the first prediction.
+        _ = geometry.kinds
         summary, stored = Summary.from_json(saved.state["summary"]), saved.state | saved.arrays
         further = {name: _field(stored, name) for name in cls._further_fields()}
-        return cls(geometry, saved.centers, saved.weights, summary, **further)
+        model = cls(geometry, saved.centers, saved.weights, summary, **further)
+        model._require_consistency()
+        return model
+
+    def _require_consistency(self) -> None:
+        for part in self, self.geometry, self.summary:
+            require_types(part)
+        require_shapes(self, self.axes)
 
     @classmethod
     def _further_fields(cls) -> list[str]:

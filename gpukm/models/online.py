@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from gpukm.models.parameters import (
     one_of,
     or_else,
     parameter,
+    refuse_unused,
     share,
     whole_number,
 )
@@ -65,6 +66,8 @@ class Intake(NamedTuple):
 @dataclass(eq=False)
 class OnlineModel(KMeansModel):
     """`weights` are those of all the rows seen, after any decay."""
+
+    axes: ClassVar[dict[str, str]] = {"means": "kd"}
 
     means: np.ndarray
     """As in `Running`."""
@@ -200,6 +203,8 @@ class StreamingModel(OnlineModel):
     def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:
         if settings.half_life is not None and settings.decay_factor != 1:
             raise ValueError("half_life and decay_factor say the same thing. Give only one.")
+        if settings.half_life is None and settings.decay_factor == 1:
+            refuse_unused(cls.parameters, settings, "decay_factor", "time_unit")
 
     @classmethod
     def _decay(cls, settings: SimpleNamespace, weight: float) -> float:

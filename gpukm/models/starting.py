@@ -14,6 +14,15 @@ from gpukm.arrays import Array
 _SHORTEST_CENTRE = 1e-30
 
 
+def require_enough(count: int, k: int, name: str = "n_clusters", things: str = "rows") -> None:
+    """`name` is the parameter that asks for k clusters."""
+    if count < k:
+        raise ValueError(
+            f"X has {count} {things}, fewer than the {k} clusters asked for. "
+            f"Lower {name} (n_samples={count})."
+        )
+
+
 def rules_of(settings: SimpleNamespace) -> LloydRules:
     empty_cluster = getattr(settings, "empty_cluster", LloydRules.empty_cluster)
     return LloydRules(settings.max_iter, settings.tol, settings.convergence, empty_cluster)
@@ -26,8 +35,9 @@ def progress_of(settings: SimpleNamespace) -> Progress:
 def is_fixed_start(settings: SimpleNamespace) -> bool:
     """Whether the parameters leave nothing to chance, so that one run is enough."""
     given = not isinstance(getattr(settings, "init", ""), str)
-    by_chance = getattr(settings, "empty_cluster", "") == "reseed_random"
-    return given and not by_chance and not hasattr(settings, "batch_size")
+    reseeds = getattr(settings, "empty_cluster", "") == "reseed_random"
+    samples = hasattr(settings, "batch_size") or getattr(settings, "method", "") == "clara"
+    return given and not reseeds and not samples
 
 
 def start_of(problem: Problem, settings: SimpleNamespace, seed: int, k: int | None = None) -> Start:
