@@ -181,9 +181,12 @@ def _figures(name: str, run: Run) -> list[str]:
     rest = [row for row in ranked if row not in worst]
     short = sum(map(_falls_short, rest))
     met = sum((row.verdict or "").startswith("met") for row in rest)
+    saving = (
+        "Two rows stand for saving: a save is atomic, checksummed and synced to disk, and the "
+        "peers' pickles are none of these. "
+    ) * any("save and load" in row.case for row in worst)
     count = (
-        "These are furthest from their targets, with two rows to stand for saving. A save is "
-        "atomic, checksummed and synced to disk, and the peers' pickles are none of these. "
+        f"These are furthest from their targets. {saving}"
         f"Of the other {len(rest)} rows, {met} meet theirs, "
         f"{short} fall short, and {len(rest) - met - short} have none."
     )
