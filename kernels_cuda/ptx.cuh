@@ -1,4 +1,4 @@
-// Every line of inline PTX in gpukm, behind thin wrappers. Needs sm_75 or later, and no headers.
+// The inline PTX for sm_75 or later, behind thin wrappers. It needs no headers.
 //
 // Below, a lane's `group` is lane / 4 and its `pair` is 2 * (lane % 4). A register holds two fp16
 // values, the one of lower index in its low 16 bits.
