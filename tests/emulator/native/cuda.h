@@ -2,6 +2,7 @@
 // It is included ahead of each kernel file.
 #pragma once
 
+#include "hopper.h"
 #include "runtime.h"
 
 // `__global__` and `__launch_bounds__` come from the command line: the toolchain first looks for
@@ -159,6 +160,10 @@ T exchange(Site site, unsigned mask, T value, int source, int width) {
 }  // namespace emulator
 
 inline void __syncthreads(emulator::Site site = {}) { emulator::meet_block(site); }
+
+inline int __syncthreads_or(int vote, emulator::Site site = {}) {
+    return emulator::meet_block(site, vote);
+}
 
 inline void __syncwarp(unsigned mask = ~0u, emulator::Site site = {}) {
     emulator::require_full(site, mask);

@@ -80,6 +80,8 @@ struct Product {
     unsigned b[2];
 };
 
+}  // namespace
+
 // Adds eight products to each sum of a row, as coarsely as measurements of tensor cores suggest
 // (Fasi, Higham, Mikaitis and Pranesh, 2021): the products are exact, each term loses what lies
 // below the 24th bit of the largest, and the total is cut to 24 bits. Nothing is rounded.
@@ -115,6 +117,8 @@ void add_truncating(float (&sums)[8], const float* a, const float (*b)[8]) {
         sums[n] = largest[n] == kExponent ? plain[n] : total;
     }
 }
+
+namespace {
 
 void resolve_product(void* const* requests) {
     float a[16][16], b[16][8], sums[16][8];

@@ -2,18 +2,21 @@
 //
 // A warp runs all the way to the next block barrier before another warp starts. No GPU lets warps
 // drift further apart than that, so a missing barrier shows. The orders of blocks, warps and lanes
-// all follow the launch's seed.
+// all follow the launch's seed. A warp that has to wait for something else stalls, and others run.
 #include <link.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "fiber.h"
+#include "hopper.h"
 #include "runtime.h"
 
 Index3 threadIdx, blockIdx, blockDim, gridDim;
@@ -24,9 +27,9 @@ namespace {
 constexpr int kMaxThreads = 1024;
 constexpr std::size_t kStackBytes = 256 << 10;
 constexpr std::size_t kMaxSharedBytes = 1 << 20;
-constexpr unsigned short kPoison = 0xFFF9;  // Repeated, a NaN of every width, and a wild integer.
+constexpr unsigned kAllLanes = ~0u;
 
-enum class State { kAtBarrier, kAtCollective, kDone };
+enum class State { kAtBarrier, kAtCollective, kAtLateCollective, kAwaiting, kDone };
 
 struct Thread {
     Fiber fiber;
@@ -34,6 +37,7 @@ struct Thread {
     State state;
     Site site;
     Resolver resolve;
+    Condition condition;
 };
 
 struct Region {
@@ -49,7 +53,9 @@ struct Region {
 Thread threads[kMaxThreads];
 void* requests[kMaxThreads];
 Fiber scheduler;
-unsigned last_of_turn, step;  // A warp's lanes hand over to their neighbours, up or down.
+unsigned lanes_to_run;  // A warp's lanes hand over to each other, upwards or downwards.
+bool upwards;
+bool any_vote, last_outcome;  // Of the coming block barrier, and of the one before.
 
 void (*kernel)(void**);
 void** arguments;
@@ -75,14 +81,19 @@ char* map_guarded(std::size_t bytes) {
     return start;
 }
 
+Fiber* next_lane() {
+    const int lane = upwards ? __builtin_ctz(lanes_to_run) : 31 - __builtin_clz(lanes_to_run);
+    lanes_to_run &= ~(1u << lane);
+    threadIdx.x = threadIdx.x / kWarpSize * kWarpSize + lane;
+    return &threads[threadIdx.x].fiber;
+}
+
 void suspend(State state, Site site, Resolver resolve) {
     Thread& thread = threads[threadIdx.x];
     thread.state = state;
     thread.site = site;
     thread.resolve = resolve;
-    if (threadIdx.x == last_of_turn) return switch_fiber(&thread.fiber, &scheduler);
-    threadIdx.x += step;
-    switch_fiber(&thread.fiber, &threads[threadIdx.x].fiber);
+    switch_fiber(&thread.fiber, lanes_to_run ? next_lane() : &scheduler);
 }
 
 void run_thread() {
@@ -101,22 +112,56 @@ void require_same_place(unsigned one, unsigned other) {
     fail(a.site, what);
 }
 
-// Runs the warp that starts at thread `first` until it reaches a block barrier or ends.
-void run_warp(unsigned first) {
-    const unsigned last = (first + kWarpSize < blockDim.x ? first + kWarpSize : blockDim.x) - 1;
-    while (true) {
-        const bool upwards = random_below(2);
-        threadIdx.x = upwards ? first : last;
-        last_of_turn = upwards ? last : first;
-        step = upwards ? 1 : -1;
-        switch_fiber(&scheduler, &threads[threadIdx.x].fiber);
+unsigned lane_count(unsigned first) {
+    return first + kWarpSize < blockDim.x ? kWarpSize : blockDim.x - first;
+}
 
-        for (unsigned lane = first + 1; lane <= last; ++lane) require_same_place(first, lane);
-        const Thread& leader = threads[first];
-        if (leader.state != State::kAtCollective) return;
-        if (last - first + 1 < kWarpSize) fail(leader.site, "a collective in an incomplete warp");
-        if (leader.resolve) leader.resolve(requests + first);
+unsigned awaiting_lanes(unsigned first) {
+    unsigned lanes = 0;
+    for (unsigned lane = 0; lane < lane_count(first); ++lane) {
+        lanes |= unsigned(threads[first + lane].state == State::kAwaiting) << lane;
     }
+    return lanes;
+}
+
+void resolve_collective(unsigned first) {
+    const Thread& leader = threads[first];
+    if (lane_count(first) < kWarpSize) fail(leader.site, "a collective in an incomplete warp");
+    threadIdx.x = first;
+    if (leader.resolve) leader.resolve(requests + first);
+}
+
+// Resumes some lanes of the warp that starts at thread `first`, until the warp stalls, reaches a
+// block barrier or ends.
+void run_warp(unsigned first, unsigned lanes) {
+    const unsigned count = lane_count(first);
+    for (;; lanes = kAllLanes) {
+        upwards = random_below(2);
+        lanes_to_run = lanes & kAllLanes >> (kWarpSize - count);
+        threadIdx.x = first;
+        switch_fiber(&scheduler, next_lane());
+
+        if (awaiting_lanes(first)) return;
+        for (unsigned lane = 1; lane < count; ++lane) require_same_place(first, first + lane);
+        if (threads[first].state != State::kAtCollective) return;
+        resolve_collective(first);
+    }
+}
+
+bool is_late(unsigned first) {
+    return threads[first].state == State::kAtLateCollective && !awaiting_lanes(first);
+}
+
+// Resumes the lanes whose conditions now hold, and says whether there were any.
+bool wake(unsigned first) {
+    unsigned lanes = 0;
+    for (unsigned rest = awaiting_lanes(first); rest; rest &= rest - 1) {
+        const int lane = __builtin_ctz(rest);
+        threadIdx.x = first + lane;
+        lanes |= unsigned(threads[threadIdx.x].condition(requests[threadIdx.x])) << lane;
+    }
+    if (lanes) run_warp(first, lanes);
+    return lanes;
 }
 
 void shuffle_order(unsigned* items, unsigned count) {
@@ -127,7 +172,49 @@ void shuffle_order(unsigned* items, unsigned count) {
     }
 }
 
+// Runs stalled warps until each has reached a block barrier or ended.
+void run_stalled(const unsigned* warps, unsigned count) {
+    unsigned stalled[kMaxThreads / kWarpSize], left = 0;
+    for (unsigned turn = 0; turn < count; ++turn) {
+        if (awaiting_lanes(warps[turn]) || is_late(warps[turn])) stalled[left++] = warps[turn];
+    }
+    for (bool moved = true; moved;) {
+        moved = false;
+        shuffle_order(stalled, left);
+        for (unsigned turn = 0; turn < left; ++turn) moved |= wake(stalled[turn]);
+        for (unsigned turn = 0; turn < left && !moved; ++turn) {
+            if (!is_late(stalled[turn])) continue;
+            resolve_collective(stalled[turn]);
+            run_warp(stalled[turn], kAllLanes);
+            moved = true;
+        }
+    }
+}
+
+// Once nothing can run, a wait is for ever. The message has a thread from each place that waits.
+void require_none_awaiting() {
+    char what[768] = "deadlock: this wait never ends";
+    unsigned places[kMaxThreads], count = 0;
+    for (unsigned index = 0; index < blockDim.x; ++index) {
+        if (threads[index].state != State::kAwaiting) continue;
+        const Site site = threads[index].site;
+        const auto same = [&](unsigned other) { return threads[other].site.line == site.line; };
+        if (std::any_of(places, places + count, same)) continue;
+        if (const std::size_t used = std::strlen(what); count > 0) {
+            std::snprintf(what + used, sizeof what - used, "; thread %u waits at %s:%d", index,
+                          site.file, site.line);
+        }
+        places[count++] = index;
+    }
+    if (count == 0) return;
+    threadIdx.x = places[0];
+    fail(threads[places[0]].site, what);
+}
+
 void run_block() {
+    reset_barriers();
+    reset_warpgroups();
+    any_vote = false;
     poison(static_region.start, static_region.bytes);
     poison(dynamic_region.start, dynamic_region.bytes);
     unsigned warps[kMaxThreads / kWarpSize], running = 0;
@@ -140,15 +227,21 @@ void run_block() {
     }
     while (running > 0) {
         shuffle_order(warps, running);
+        for (unsigned turn = 0; turn < running; ++turn) run_warp(warps[turn], kAllLanes);
+        run_stalled(warps, running);
+        require_none_awaiting();
         unsigned waiting = 0;
         for (unsigned turn = 0; turn < running; ++turn) {
-            run_warp(warps[turn]);
             if (threads[warps[turn]].state == State::kDone) continue;
             warps[waiting++] = warps[turn];
             require_same_place(warps[0], warps[turn]);
         }
         running = waiting;
+        last_outcome = any_vote;
+        any_vote = false;
     }
+    require_barriers_at_rest();
+    require_warpgroups_at_rest();
 }
 
 // `__shared__` is compiled as `thread_local`, so a file's static shared memory is exactly its
@@ -192,14 +285,32 @@ void fail(Site site, const char* what) {
     siglongjmp(abandon_launch, 1);
 }
 
-void meet_block(Site site) { suspend(State::kAtBarrier, site, nullptr); }
+bool meet_block(Site site, bool vote) {
+    any_vote |= vote;
+    suspend(State::kAtBarrier, site, nullptr);
+    return last_outcome;
+}
 
 void meet_warp(Site site, Resolver resolve, void* request) {
     requests[threadIdx.x] = request;
     suspend(State::kAtCollective, site, resolve);
 }
 
+void meet_warp_late(Site site, Resolver resolve, void* request) {
+    requests[threadIdx.x] = request;
+    suspend(State::kAtLateCollective, site, resolve);
+}
+
+void await(Site site, Condition condition, void* request) {
+    if (condition(request)) return;
+    requests[threadIdx.x] = request;
+    threads[threadIdx.x].condition = condition;
+    suspend(State::kAwaiting, site, nullptr);
+}
+
 void* dynamic_shared() { return dynamic_region.start; }
+
+unsigned long dynamic_shared_bytes() { return dynamic_region.bytes; }
 
 bool is_shared(const void* address, unsigned long bytes) {
     return dynamic_region.holds(address, bytes) || static_region.holds(address, bytes);

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 WRAPPERS = str(Path(__file__).with_name("wrappers.cu"))
+PIPELINE = str(Path(__file__).with_name("pipeline.cu"))
 BUGS = str(Path(__file__).with_name("bugs.cu"))
 
 SCALING = np.dtype(
