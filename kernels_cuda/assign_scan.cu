@@ -1,5 +1,5 @@
-// Assignment in float32 or float64 on the ordinary cores: for narrow rows, for L1, and for rows
-// that fp16 cannot tell apart. It labels the listed rows, and lists those it cannot be sure of.
+// Assignment in float32 or float64 on the ordinary cores: for L1, and for rows that fp16 cannot
+// tell apart. It labels the listed rows, and lists those it cannot be sure of.
 // scan_tiles.cuh has the thread mapping and the limiting resource.
 #include "scan_tiles.cuh"
 
@@ -16,7 +16,7 @@ __device__ __forceinline__ void assign_scan(const Rows& rows, const Frame& frame
         Tiles tiles(rows, frame, row, shared);
         Leaders<Real, Tiles::CENTRES> leaders;
         tiles.score(slopes, bounds, k, [&](int tile, const Real(&scores)[Tiles::CENTRES]) {
-            leaders.offer(scores, tile);
+            leaders.offer([&](int i) { return scores[i]; }, tile);
         });
         const auto top =
             leaders.finish([](int tile, int at) { return tile * Tiles::CENTRES + at; });

@@ -40,14 +40,19 @@ struct TopTwo {
     Real best, second;
     int winner;
 
+    __device__ static TopTwo none() { return {infinity<Real>(), infinity<Real>(), 0}; }
+
+    __device__ void offer(Real score, int centre) {
+        second = fmin(second, fmax(best, score));
+        if (score < best) winner = centre;
+        best = fmin(best, score);
+    }
+
     // Joins the results of the lanes that differ in the bit `distance`.
     __device__ void merge_lanes(int distance) {
         const Real other_best = __shfl_xor_sync(WHOLE_WARP, best, distance);
-        const Real other_second = __shfl_xor_sync(WHOLE_WARP, second, distance);
-        const int other_winner = __shfl_xor_sync(WHOLE_WARP, winner, distance);
-        second = fmin(fmin(second, other_second), fmax(best, other_best));
-        if (other_best < best) winner = other_winner;
-        best = fmin(best, other_best);
+        second = fmin(second, __shfl_xor_sync(WHOLE_WARP, second, distance));
+        offer(other_best, __shfl_xor_sync(WHOLE_WARP, winner, distance));
     }
 
     // A centre whose lower bound is above this cannot be the nearest. `noise` allows for the
@@ -60,45 +65,42 @@ struct TopTwo {
 // The best two of many scores that arrive in groups of N, at about two operations a score where
 // compare-and-select takes five.
 //
-// It keeps the least score at each position and the two least groups. The runner-up differs from
-// the winner in its group or in its position, so it is the lesser of the two second places.
+// It keeps the least score at each position and the least groups. The runner-up differs from the
+// winner in its group or in its position, so it is the lesser of the two second places.
 template <typename Real, int N>
 struct Leaders {
     Real at_position[N];
-    Real best_group, second_group;
-    int group;
+    TopTwo<Real> groups = TopTwo<Real>::none();
+    Real third_group = infinity<Real>();  // These two cost nothing in a kernel that never asks.
+    int runner_up = 0;
 
     __device__ __forceinline__ Leaders() {
 #pragma unroll
         for (int i = 0; i < N; ++i) at_position[i] = infinity<Real>();
-        best_group = second_group = infinity<Real>();
-        group = 0;
     }
 
-    __device__ __forceinline__ void offer(const Real (&scores)[N], int number) {
-        Real least = scores[0];
+    // `score(position)` gives the scores of the group `number`.
+    template <class Scores>
+    __device__ __forceinline__ void offer(Scores score, int number) {
+        Real least[2] = {score(0), score(1)};
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-            at_position[i] = fmin(at_position[i], scores[i]);
-            if (i > 0) least = fmin(least, scores[i]);
+            at_position[i] = fmin(at_position[i], score(i));
+            if (i > 1) least[i % 2] = fmin(least[i % 2], score(i));
         }
-        second_group = fmin(second_group, fmax(best_group, least));
-        if (least < best_group) group = number;
-        best_group = fmin(best_group, least);
+        const Real found = fmin(least[0], least[1]);
+        third_group = fmin(third_group, fmax(groups.second, found));
+        if (found < groups.second) runner_up = found < groups.best ? groups.winner : number;
+        groups.offer(found, number);
     }
 
     // `centre_at(group, position)` names a centre. After a tie, `second` equals `best`.
     template <class Naming>
     __device__ __forceinline__ TopTwo<Real> finish(Naming centre_at) const {
-        Real best = infinity<Real>(), second = second_group;
-        int position = 0;
+        TopTwo<Real> top = {at_position[0], groups.second, 0};
 #pragma unroll
-        for (int i = 0; i < N; ++i) {
-            second = fmin(second, fmax(best, at_position[i]));
-            if (at_position[i] < best) position = i;
-            best = fmin(best, at_position[i]);
-        }
-        return {best, second, centre_at(group, position)};
+        for (int i = 1; i < N; ++i) top.offer(at_position[i], i);
+        return {top.best, top.second, centre_at(groups.winner, top.winner)};
     }
 };
 

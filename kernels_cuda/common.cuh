@@ -40,6 +40,9 @@ __device__ __forceinline__ long long ordered_key(double value) {
     return bits ^ ((bits >> 63) & 0x7fffffffffffffffLL);
 }
 
+// Whether queued work has been called off. The flag may be null.
+__device__ __forceinline__ bool halted(const bool* halt) { return halt && *halt; }
+
 // The rows that a kernel is to work on. One stage of an assignment appends those that it cannot
 // decide, and the next reads their count on the device, so the host never waits between them.
 // With null pointers the list stands for every row, unless the `halt` flag is set.
@@ -50,16 +53,12 @@ struct RowList {
 
     __device__ int size(long long every_row) const {
         if (rows) return *count;
-        return halt && *halt ? 0 : static_cast<int>(every_row);
+        return halted(halt) ? 0 : static_cast<int>(every_row);
     }
 
     __device__ int row(int slot) const { return rows ? rows[slot] : slot; }
 
-    __device__ int append(int row) const {
-        const int slot = atomicAdd(count, 1);
-        rows[slot] = row;
-        return slot;
-    }
+    __device__ void append(int row) const { rows[atomicAdd(count, 1)] = row; }
 };
 
 // Deals the cells of a matrix to a block's threads, so that each thread keeps to one column while

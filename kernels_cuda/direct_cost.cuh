@@ -11,37 +11,68 @@
 
 constexpr int THREADS = 128;
 constexpr int CHUNK = 16;
+constexpr int NARROW = 4;  // Up to this width, each lane reads its own pair.
 
 struct PairScratch {
     double terms[WARP][CHUNK + 1];  // The odd pitch spreads the pairs over the banks.
-    long long rows[WARP];
-    int centres[WARP];
+    longlong2 pairs[WARP];          // A row, and the place of a centre.
 };
 
-// The first `pairs` lanes each name a pair and get its cost. The others get infinity.
 template <class Divergence>
-__device__ double direct_cost(const Rows& rows, const double* centres, int pairs, long long row,
-                              int centre, PairScratch& scratch) {
-    const int lane = lane_id();
-    scratch.rows[lane] = row;
-    scratch.centres[lane] = centre;
-    double sum = 0;
-    for (int first = 0; first < rows.width; first += CHUNK) {
-        const int columns = min(CHUNK, rows.width - first);
-        __syncwarp();
-        for (int cell = lane; cell < pairs * columns; cell += WARP) {
-            const int pair = cell / columns, column = first + cell % columns;
-            const double x = rows.point(scratch.rows[pair], column);
-            const double c =
-                centres[static_cast<long long>(scratch.centres[pair]) * rows.width + column];
-            scratch.terms[pair][column - first] =
-                Divergence::term(rows.dual ? c : x, rows.dual ? x : c, rows.floor);
+__device__ __forceinline__ double term_of(const Rows& rows, double x, double c) {
+    const bool swaps = Divergence::logarithmic && rows.dual;
+    return Divergence::term(swaps ? c : x, swaps ? x : c, rows.floor);
+}
+
+template <class Divergence>
+__device__ __forceinline__ void write_terms(const Rows& rows, const double* centres, int pairs,
+                                            int column, PairScratch& scratch) {
+    constexpr int LOADS = Divergence::logarithmic ? 2 : 8, AT_ONCE = WARP / CHUNK;
+    for (int first = lane_id() / CHUNK; first < pairs; first += LOADS * AT_ONCE) {
+        long long row[LOADS];
+        double x[LOADS], c[LOADS];
+#pragma unroll
+        for (int i = 0; i < LOADS; ++i) {
+            const longlong2 pair = scratch.pairs[first + i * AT_ONCE];
+            row[i] = pair.x, c[i] = __ldg(centres + pair.y + column);
         }
-        __syncwarp();
-        for (int column = 0; column < columns && lane < pairs; ++column)
-            sum += scratch.terms[lane][column];
+        rows.points([&](int i) { return Cell{row[i], column}; }, x);
+#pragma unroll
+        for (int i = 0; i < LOADS; ++i) {
+            scratch.terms[first + i * AT_ONCE][lane_id() % CHUNK] =
+                term_of<Divergence>(rows, x[i], c[i]);
+        }
     }
-    return lane < pairs ? rows.finished_cost<Divergence>(row, sum) : infinity<double>();
+}
+
+// Every lane names a pair. The first `pairs` of them get its cost.
+template <class Divergence>
+__device__ __forceinline__ double direct_cost(const Rows& rows, const double* centres, int pairs,
+                                              long long row, long long centre,
+                                              PairScratch& scratch) {
+    const int lane = lane_id(), width = rows.width;
+    double sum = 0;
+    if (width <= NARROW) {
+#pragma unroll 1
+        for (int column = 0; column < width; ++column) {
+            double x[1];
+            rows.points([&](int) { return Cell{row, column}; }, x);
+            sum += term_of<Divergence>(rows, x[0], centres[centre * width + column]);
+        }
+        return rows.finished_cost<Divergence>(row, sum);
+    }
+    scratch.pairs[lane] = {row, centre * width};
+    for (int first = 0; first < width; first += CHUNK) {
+        __syncwarp();
+        write_terms<Divergence>(rows, centres, pairs, min(first + lane % CHUNK, width - 1),
+                                scratch);
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < CHUNK; ++i) {
+            if (first + i < width && lane < pairs) sum += scratch.terms[lane][i];
+        }
+    }
+    return rows.finished_cost<Divergence>(row, sum);
 }
 
 #endif

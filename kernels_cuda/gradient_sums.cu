@@ -2,59 +2,109 @@
 //
 //   totals[k, limbs, d + 1] += digits of the rows that joined - digits of the rows that left
 //
-// A warp finds the changed rows among 32, and deals their cells to its lanes. Totals that are small
-// enough to be contended are summed in shared memory first. Limited by the rate of atomics in the
-// first iteration, and later by reading the labels.
+// A warp finds the changed rows of a batch, and each lane then takes a column of them. Totals that
+// are small enough to be contended are summed in shared memory first. Limited by the rate of
+// atomics in the first iteration, and later by reading the labels.
 #include "common.cuh"
 #include "digits.cuh"
 #include "ptx.cuh"
 #include "rows.cuh"
 
 constexpr int THREADS = 256;
+constexpr int LARGEST_BATCH = 128;
+constexpr int LOADS = 4;
 
 struct Move {
-    int row, joined, left;  // The row counts from the first of the warp's 32; `left` may be -1.
+    int row, joined, left;  // `left` may be -1.
 };
 
-__device__ void move_cell(const Rows& rows, const FixedPoint& format, long long row,
-                          const Move& move, int column, Digit* totals) {
-    const double value = column < rows.width ? rows.lifted<DIVERGENCE>(row, column) : 1.0;
-    format.move(value * rows.weight(row), column, move.joined, move.left, rows.width + 1, totals);
+struct Membership {
+    const int* labels;
+    int* previous;  // If null, every row joins.
+    const bool* halt;
+    int batch;      // The rows that a warp looks at together.
+    int remembers;  // Whether `previous` is to become `labels`.
+
+    __device__ __forceinline__ int find_moves(int first, int count, Move* moves) const {
+        Move seen[LARGEST_BATCH / WARP];
+#pragma unroll
+        for (int i = 0; i < LARGEST_BATCH / WARP; ++i) {
+            const int place = i * WARP + lane_id(), row = first + place;
+            const bool real = place < batch && row < count;
+            seen[i] = {row, real ? labels[row] : -1, real && previous ? previous[row] : -1};
+        }
+        int found = 0;
+#pragma unroll
+        for (const Move& move : seen) {
+            const unsigned changed = __ballot_sync(WHOLE_WARP, move.joined != move.left);
+            if (move.joined != move.left) {
+                moves[found + __popc(changed & ((1u << lane_id()) - 1))] = move;
+                if (remembers) previous[move.row] = move.joined;
+            }
+            found += __popc(changed);
+        }
+        return found;
+    }
+};
+
+template <class Totals, typename Index>
+__device__ __forceinline__ void make_moves(const Rows& rows, const FixedPoint& format,
+                                           const Move* moves, int count, Index pitch,
+                                           const Totals& totals) {
+    const int bits = min(5, 32 - __clz(rows.width - 1));  // Narrow rows share a warp.
+    const int lanes = 1 << bits, at_once = WARP >> bits;
+    for (int column = lane_id() & (lanes - 1); column < rows.width; column += lanes) {
+        const double factor = __ldg(format.factors + column);
+        for (int first = lane_id() >> bits; first < count; first += LOADS * at_once) {
+            Move move[LOADS];
+            double x[LOADS], weight[LOADS];
+#pragma unroll
+            for (int i = 0; i < LOADS; ++i) {
+                move[i] = moves[min(first + i * at_once, count - 1)];
+                weight[i] = rows.weight(move[i].row);
+            }
+            rows.points([&](int i) { return Cell{move[i].row, column}; }, x);
+#pragma unroll
+            for (int i = 0; i < LOADS; ++i) {
+                if (first + i * at_once >= count) break;
+                const double scaled = rows.lift<DIVERGENCE>(x[i]) * weight[i] * factor;
+                format.move(scaled, column, move[i].joined, move[i].left, pitch, totals);
+            }
+        }
+    }
+    for (int i = lane_id(); i < count; i += WARP) {
+        const double scaled = rows.weight(moves[i].row) * __ldg(format.factors + rows.width);
+        format.move(scaled, rows.width, moves[i].joined, moves[i].left, pitch, totals);
+    }
 }
 
-// With null `previous` every row joins. `shared_cells` is the size of the totals, or 0 if they are
-// too large for shared memory.
-extern "C" __global__ void __launch_bounds__(THREADS, 2)
-    gradient_sums(Rows rows, FixedPoint format, const int* labels, const int* previous,
-                  int shared_cells, long long* signed_totals) {
+// `shared_cells` is the size of the totals, or 0 if they are too large for shared memory.
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
+    gradient_sums(Rows rows, FixedPoint format, Membership membership, int shared_cells,
+                  long long* signed_totals) {
     DYNAMIC_SHARED(Digit, block_totals);
-    __shared__ Move moves_of_warps[THREADS / WARP][WARP];
+    __shared__ Move moves_of_warps[THREADS / WARP][LARGEST_BATCH];
+    if (halted(membership.halt)) return;
     Move* moves = moves_of_warps[warp_in_block()];
-    Digit* totals = reinterpret_cast<Digit*>(signed_totals);
+    const GlobalTotals totals = {reinterpret_cast<Digit*>(signed_totals)};
     for (int cell = threadIdx.x; cell < shared_cells; cell += THREADS) block_totals[cell] = 0;
     __syncthreads();
 
-    const int lane = lane_id(), pitch = rows.width + 1;
-    for (long long first = warp_in_grid() * WARP; first < rows.count;
-         first += warps_in_grid() * WARP) {
-        Move mine = {lane, -1, -1};
-        if (first + lane < rows.count) {
-            mine.joined = labels[first + lane];
-            mine.left = previous ? previous[first + lane] : -1;
-        }
-        const unsigned changed = __ballot_sync(WHOLE_WARP, mine.joined != mine.left);
-        if (mine.joined != mine.left) moves[__popc(changed & ((1u << lane) - 1))] = mine;
+    const int count = static_cast<int>(rows.count), batch = membership.batch;
+    for (int first = warp_in_grid() * batch; first < count; first += warps_in_grid() * batch) {
+        const int found = membership.find_moves(first, count, moves);
         __syncwarp();
-        for (int cell = lane; cell < __popc(changed) * pitch; cell += WARP) {
-            const Move move = moves[cell / pitch];
-            move_cell(rows, format, first + move.row, move, cell % pitch,
-                      shared_cells ? block_totals : totals);
+        if (found && shared_cells) {
+            const SharedTotals near = {reinterpret_cast<unsigned*>(block_totals)};
+            make_moves(rows, format, moves, found, rows.width + 1, near);
+        } else if (found) {
+            make_moves(rows, format, moves, found, rows.width + 1LL, totals);
         }
         __syncwarp();
     }
 
     __syncthreads();
     for (int cell = threadIdx.x; cell < shared_cells; cell += THREADS) {
-        if (block_totals[cell]) atomicAdd(totals + cell, block_totals[cell]);
+        if (block_totals[cell]) totals.add(cell, block_totals[cell]);
     }
 }

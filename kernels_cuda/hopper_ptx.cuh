@@ -110,16 +110,18 @@ __device__ __forceinline__ void pin(float (&sums)[N]) {
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
-#define TEN(tens) \
-    ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" #tens "6,%" #tens "7,%" #tens "8,%" #tens "9"
+#define TEN(tens)                                                                                  \
+    ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" #tens "6,%" #tens \
+    "7,%" #tens "8,%" #tens "9"
 #define FIRST_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" TEN(1) TEN(2)
 #define FIRST_60 FIRST_30 TEN(3) TEN(4) TEN(5)
 #define FIRST_120 FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)
-#define PRODUCT(n, outputs, inputs, flag, ...)                                              \
-    asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, " flag ", 0;\n"                    \
+#define PRODUCT(n, outputs, inputs, flag, ...)                                                   \
+    asm volatile("{\n.reg .pred adds;\nsetp.ne.b32 adds, " flag                                  \
+                 ", 0;\n"                                                                        \
                  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" outputs "}, " inputs \
-                 ", adds, 1, 1, 0, 0;\n}"                                                   \
-                 : __VA_ARGS__                                                              \
+                 ", adds, 1, 1, 0, 0;\n}"                                                        \
+                 : __VA_ARGS__                                                                   \
                  : "l"(a), "l"(b), "r"(adds))
 
 // The warpgroup starts A B^T, where A is 64 x 16 and B is 2N x 16, from `matrix_at`. Unless it

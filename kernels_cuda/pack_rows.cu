@@ -1,31 +1,45 @@
-// The fp16 copy of the rows, made once a fit.
+// The fp16 copy of the rows, and their lengths, as halves.cuh defines both. It is made once a fit.
 //
-//   halves[n, pitch] = round((feature(x) - shift) * scale),  lengths[n] as halves.cuh defines them
-//
-// Eight lanes take a row, so each reads a whole 32-byte sector. Limited by memory bandwidth.
-#include "bounds.cuh"
+// Four lanes take a row, and each a piece at a time, so that a warp reads and writes whole lines.
+// Limited by memory bandwidth.
 #include "halves.cuh"
 #include "rows.cuh"
 
-constexpr int LANES_A_ROW = 8;
-constexpr int ROWS_A_WARP = WARP / LANES_A_ROW;
+constexpr int THREADS = 256;
+constexpr int LANES_A_ROW = THREADS / SLAB;
 
-extern "C" __global__ void pack_rows(Rows rows, Frame frame, int pitch, unsigned short* halves,
-                                     float* lengths) {
-    const int first_column = lane_id() % LANES_A_ROW;
-    for (long long first = warp_in_grid() * ROWS_A_WARP; first < rows.count;
-         first += warps_in_grid() * ROWS_A_WARP) {
-        const long long row = first + lane_id() / LANES_A_ROW;
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
+    pack_rows(Rows rows, Frame frame, HalfMatrix halves, float* lengths) {
+    halves.tile = SLAB;  // As a constant, it costs no division.
+    const int member = threadIdx.x % LANES_A_ROW;
+    for (long long slab = blockIdx.x; slab < halves.tiles(); slab += gridDim.x) {
+        const long long place = slab * SLAB + threadIdx.x / LANES_A_ROW;
+        const long long row = min(place, rows.count - 1);  // The padding repeats the last row.
         HalfRounding rounding;
-        for (int column = first_column; column < pitch && row < rows.count; column += LANES_A_ROW) {
-            const double x = column < rows.width ? frame.read<DIVERGENCE>(rows, row, column) : 0.0;
-            halves[row * pitch + column] = rounding.round(x);
+        for (int piece = member; piece < halves.width; piece += LANES_A_ROW) {
+            const int first = piece * HALVES_A_PIECE;
+            if (first >= rows.width) {
+                *halves.piece(place, piece) = {0, 0, 0, 0};
+                continue;
+            }
+            double x[HALVES_A_PIECE];
+            rows.eight_points(row, first, x);
+#pragma unroll
+            for (int i = 0; i < HALVES_A_PIECE; ++i) {
+                x[i] = first + i < rows.width ? frame.place<DIVERGENCE>(rows, x[i], first + i) : 0;
+            }
+            *halves.piece(place, piece) = rounding.round(x);
         }
         rounding.sum_over_lanes<LANES_A_ROW>();
         const double lost = rounding.lost_squares / (RESIDUAL_RATIO * RESIDUAL_RATIO);
-        if (first_column == 0 && row < rows.count) {
-            lengths[row] =
-                row_length<float>(rounding.kept_squares >= lost ? rounding.kept_squares : lost);
+        const float length = sqrtf(rounding.kept_squares >= lost ? rounding.kept_squares : lost);
+        const unsigned short bits = half_above(length);
+        __syncwarp();  // The last columns overwrite other lanes' zeros.
+        static_assert(LANES_A_ROW == 1 + BASE_PARTS);
+        halves.set(place, rows.width + member, member ? half_bits(base_unit(member - 1)) : bits);
+        if (member == 0 && place == row) {
+            const bool fits = length * (1 + 0x1p-9f) < LONGEST_HALF_ROW;
+            lengths[row] = fits ? half_value(bits) : infinity<float>();
         }
     }
 }

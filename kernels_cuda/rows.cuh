@@ -9,6 +9,13 @@
 #include "divergences.cuh"
 #include "value_types.cuh"
 
+struct Cell {
+    long long row;
+    int column;
+};
+
+__device__ __noinline__ double rare_log1p(double x) { return log1p(x); }
+
 struct Rows {
     const void* values;
     const double* scales;   // For unit sum or unit length; may be null.
@@ -36,6 +43,45 @@ struct Rows {
         return scales ? x * scales[row] : x;
     }
 
+    // The points of N cells, which `cell(i)` names. It takes several loads at once to fill the bus.
+    template <int N, class Naming>
+    __device__ __forceinline__ void points(Naming cell, double (&x)[N]) const {
+        const auto place = [&](int i) {
+            return cell(i).row * row_step + cell(i).column * column_step;
+        };
+        values_at(values, type, place, x);
+        transform([&](int i) { return cell(i).row; }, x);
+    }
+
+    // Those of a row's eight columns from `first`. Columns past the end repeat the last.
+    __device__ __forceinline__ void eight_points(long long row, int first, double (&x)[8]) const {
+        const long long address =
+            reinterpret_cast<long long>(values) + 4 * (row * row_step + first);
+        if (type != F32 || column_step != 1 || address % 16 || first + 8 > width) {
+            return points([&](int i) { return Cell{row, min(first + i, width - 1)}; }, x);
+        }
+        const float4* fours = reinterpret_cast<const float4*>(address);
+        const float4 a = __ldg(fours), b = __ldg(fours + 1);
+        x[0] = a.x, x[1] = a.y, x[2] = a.z, x[3] = a.w;
+        x[4] = b.x, x[5] = b.y, x[6] = b.z, x[7] = b.w;
+        transform([&](int) { return row; }, x);
+    }
+
+    template <int N, class Naming>
+    __device__ __forceinline__ void transform(Naming row, double (&x)[N]) const {
+        if (takes_log1p) {
+#pragma unroll
+            for (int i = 0; i < N; ++i) x[i] = rare_log1p(x[i]);
+        } else {
+#pragma unroll
+            for (int i = 0; i < N; ++i) x[i] += offset;
+        }
+        if (scales) {
+#pragma unroll
+            for (int i = 0; i < N; ++i) x[i] *= __ldg(scales + row(i));
+        }
+    }
+
     __device__ double weight(long long row) const { return weights ? weights[row] : 1.0; }
 
     // A row's cost, from the sum of its terms.
@@ -48,15 +94,13 @@ struct Rows {
 
     // What is averaged into a centre.
     template <class Divergence>
-    __device__ double lifted(long long row, int column) const {
-        const double x = point(row, column);
+    __device__ double lift(double x) const {
         return averages_gradients ? Divergence::grad(x, floor) : x;
     }
 
     // What is multiplied by a centre's slope.
     template <class Divergence>
-    __device__ double feature(long long row, int column) const {
-        const double x = point(row, column);
+    __device__ double feature(double x) const {
         return dual ? Divergence::grad(x, floor) : smooth(x, zero_reads_as);
     }
 };
@@ -67,8 +111,8 @@ struct Frame {
     const double* scale;
 
     template <class Divergence>
-    __device__ double read(const Rows& rows, long long row, int column) const {
-        return (rows.feature<Divergence>(row, column) - shift[column]) * scale[column];
+    __device__ double place(const Rows& rows, double point, int column) const {
+        return (rows.feature<Divergence>(point) - __ldg(shift + column)) * __ldg(scale + column);
     }
 };
 

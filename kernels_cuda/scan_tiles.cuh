@@ -14,6 +14,7 @@
 
 constexpr int THREADS = 128;
 constexpr int CHUNK = 32;
+constexpr int LOADS = 4;  // That a thread has in flight.
 
 template <class Divergence, typename Real>
 class ScanTiles {
@@ -74,11 +75,21 @@ class ScanTiles {
     __device__ int columns_from(int first) const { return min(CHUNK, rows.width - first); }
 
     __device__ __forceinline__ void fetch_rows(int first) {
-        const int columns = columns_from(first);
-        for (int cell = threadIdx.x; cell < THREADS * columns; cell += THREADS) {
-            const int row = cell / columns, column = cell % columns;
-            const double x = frame.read<Divergence>(rows, shared.rows[row], first + column);
-            shared.columns[column][row] = static_cast<Real>(x);
+        const int columns = columns_from(first), thread = threadIdx.x;
+        for (int done = 0; done < columns; done += LOADS) {
+            const auto cell = [&](int i) { return min(done + i, columns - 1) * THREADS + thread; };
+            double x[LOADS];
+            rows.points(
+                [&](int i) {
+                    return Cell{shared.rows[cell(i) / columns], first + cell(i) % columns};
+                },
+                x);
+#pragma unroll
+            for (int i = 0; i < LOADS; ++i) {
+                const int row = cell(i) / columns, column = cell(i) % columns;
+                shared.columns[column][row] =
+                    static_cast<Real>(frame.place<Divergence>(rows, x[i], first + column));
+            }
         }
     }
 

@@ -11,7 +11,7 @@
 extern "C" __global__ void sparse_sums(Rows rows, Entries entries, FixedPoint format,
                                        const int* labels, const int* previous,
                                        long long* signed_totals) {
-    Digit* totals = reinterpret_cast<Digit*>(signed_totals);
+    const GlobalTotals totals = {reinterpret_cast<Digit*>(signed_totals)};
     for (long long row = warp_in_grid(); row < rows.count; row += warps_in_grid()) {
         const int joined = labels[row], left = previous ? previous[row] : -1;
         if (joined == left) continue;
@@ -20,7 +20,8 @@ extern "C" __global__ void sparse_sums(Rows rows, Entries entries, FixedPoint fo
         for (long long at = entries.begin(row) + lane_id(); at <= end; at += WARP) {
             const double value = at < end ? rows.point_at(row, at) : 1.0;
             const int column = at < end ? entries.column(at) : rows.width;
-            format.move(value * rows.weight(row), column, joined, left, rows.width + 1LL, totals);
+            const double scaled = value * rows.weight(row) * format.factors[column];
+            format.move(scaled, column, joined, left, rows.width + 1LL, totals);
         }
     }
 }

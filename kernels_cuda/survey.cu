@@ -9,23 +9,44 @@
 #include "rows.cuh"
 
 constexpr int THREADS = 256;
+constexpr int LOADS = 8;
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) survey(Rows rows, long long* extent) {
+struct Extent {
+    double low = infinity<double>(), high = -infinity<double>(), tiny = infinity<double>();
+    bool has_nan = false;
+
+    template <class Weight>
+    __device__ __forceinline__ void offer(double x, Weight weight) {
+        if (x < low) low = x;
+        if (x > high) high = x;
+        has_nan |= x != x;
+        if (fabs(x) < tiny && x != 0 && weight() != 0) tiny = fabs(x);
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, 3) survey(Rows rows, long long* extent) {
     __shared__ double found[3][THREADS];
     const ColumnWalk walk(rows.width);
     for (int first = 0; first < rows.width; first += walk.columns) {
         const int column = first + walk.column;
         const bool busy = !walk.idle && column < rows.width;
-        double low = infinity<double>(), negated_high = low, tiny = low;
-        for (long long row = walk.first_row; busy && row < rows.count; row += walk.row_stride) {
-            const double x = rows.lifted<DIVERGENCE>(row, column);
-            low = fmin(low, x);
-            negated_high = fmin(negated_high, x == x ? -x : -infinity<double>());
-            if (x != 0 && rows.weight(row) != 0) tiny = fmin(tiny, fabs(x));
+        Extent own;
+        for (long long row = walk.first_row; busy && row < rows.count;
+             row += LOADS * walk.row_stride) {
+            const auto row_at = [&](int i) {
+                return min(row + i * walk.row_stride, rows.count - 1);
+            };
+            double x[LOADS];
+            rows.points([&](int i) { return Cell{row_at(i), column}; }, x);
+#pragma unroll
+            for (int i = 0; i < LOADS; ++i) {
+                own.offer(rows.lift<DIVERGENCE>(x[i]), [&] { return rows.weight(row_at(i)); });
+            }
         }
         __syncthreads();
-        found[0][threadIdx.x] = low, found[1][threadIdx.x] = negated_high,
-        found[2][threadIdx.x] = tiny;
+        found[0][threadIdx.x] = own.low;
+        found[1][threadIdx.x] = own.has_nan ? -infinity<double>() : -own.high;
+        found[2][threadIdx.x] = own.tiny;
         __syncthreads();
         if (threadIdx.x != walk.column || column >= rows.width) continue;
         for (int kind = 0; kind < 3; ++kind) {

@@ -9,7 +9,7 @@ enum ValueType { F32, F64, F16, U8, I8, U16, I16, U32, I32, U64, I64 };
 
 template <typename Stored>
 __device__ __forceinline__ Stored stored_at(const void* values, long long at) {
-    return static_cast<const Stored*>(values)[at];
+    return __ldg(static_cast<const Stored*>(values) + at);
 }
 
 __device__ __forceinline__ double value_at(const void* values, int type, long long at) {
@@ -25,6 +25,29 @@ __device__ __forceinline__ double value_at(const void* values, int type, long lo
                             : type == I32 ? stored_at<int>(values, at)
                                           : stored_at<long long>(values, at);
     return static_cast<double>(whole);
+}
+
+__device__ __noinline__ double rare_value_at(const void* values, int type, long long at) {
+    return value_at(values, type, at);
+}
+
+// N values, at `place(i)`. With one test of the type for all, their loads are in flight together.
+template <int N, class Place>
+__device__ __forceinline__ void values_at(const void* values, int type, Place place,
+                                          double (&x)[N]) {
+    const auto read = [&](auto stored) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) x[i] = stored(place(i));
+    };
+    if (type == F32) {
+        read([&](long long at) { return stored_at<float>(values, at); });
+    } else if (type == F64) {
+        read([&](long long at) { return stored_at<double>(values, at); });
+    } else if (type == F16) {
+        read([&](long long at) { return half_value(stored_at<unsigned short>(values, at)); });
+    } else {
+        read([&](long long at) { return rare_value_at(values, type, at); });
+    }
 }
 
 #endif

@@ -1,9 +1,11 @@
 """Assigning rows to centres, and the totals of the clusters that result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from operator import add
 
 from gpukm.arrays import Array
+from gpukm.backends.descent import Descent, Stop
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, step
@@ -119,6 +121,29 @@ def cluster_totals(
 ) -> Array:
     """Each cluster's fixed-point totals. Under a `halt` flag that is set, they may be stale."""
     return centres.totals(block, number_format, halt)
+
+
+@step(nothing)
+def descend(
+    block: Block,
+    centres: Centres,
+    size: int,
+    number_format: FixedPoint,
+    stop: Stop,
+    most: int,
+    on_iteration: Callable[[], object],
+) -> Descent | None:
+    """The back end's `descend`, if the block is all `size` rows. The labels go by `centres.number`."""
+    if len(block) < size or len(centres) == 1:
+        return None
+    rows = block.rows(centres.geometry)
+    known = _membership(block, centres.geometry, number_format, len(centres))
+    start = centres.values, (known.labels, known.totals)
+    rows.cache.drop("labels")
+    if found := block.backend.descend(rows, number_format, *start, stop, most, on_iteration):
+        known.labels, known.totals = found.labels, found.totals
+        adopt_labels(block, centres, found.labels)
+    return found
 
 
 def totals_under(

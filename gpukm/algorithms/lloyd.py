@@ -1,18 +1,20 @@
 """Lloyd's algorithm (Lloyd, 1982), for Bregman divergences (Banerjee et al., JMLR 2005).
 
 The update and the stop test run in the Dataset's own arrays. On a GPU the loop therefore queues
-several iterations behind a flag, and only then looks to see where it should have stopped.
+several iterations behind a flag, and only then looks to see where it should have stopped. Plain
+iterations on rows that one GPU holds are left to its back end altogether.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gpukm.algorithms.assignment import Centres
+from gpukm.algorithms.assignment import Centres, descend
 from gpukm.algorithms.history import History, largest_movement
 from gpukm.algorithms.problem import Problem, Update
 from gpukm.algorithms.rule import Rule
-from gpukm.arrays import Array
+from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
+from gpukm.backends.descent import Stop
 
 
 @dataclass(frozen=True)
@@ -51,22 +53,31 @@ def lloyd(
 ) -> LloydRun:
     """Improve `centres` until they settle. `key` names the random stream for reseeding."""
     rule, history = rule or Rule(), History(problem.geometry, problem.dataset.backend)
-    settled = _stop_test(problem, rules, rule)
+    stop = _stop(problem, rules, rule)
+    settled = _stop_test(problem, stop)
     measures = rules.measure_costs or rules.convergence == "cost" or rule.has_own_cost
     measures |= not problem.geometry.has_cost_identity
     deepest = 1 if measures or not rule.queues else problem.dataset.queue_depth
+    descends = deepest > 1 and type(rule) is Rule and problem.algorithm != "accelerated"
     done, depth = 0, 1
     while done < rules.max_iter:
-        queue = _run_ahead(problem, rule, centres, settled, min(depth, rules.max_iter - done))
+        left = rules.max_iter - done
+        if descends and (found := _descend(problem, centres, stop, left, history, on_iteration)):
+            done, queue = done + found[0], [found[1]]
+        else:
+            descends, queue = False, _run_ahead(problem, rule, centres, settled, min(depth, left))
         depth = min(2 * depth, deepest)
         for iteration, needs_host in zip(queue, _flags(problem, queue), strict=True):
             done += 1
-            before, centres = iteration.centres.values, iteration.update.centres
+            before, update = iteration.centres.values, iteration.update
             if measures:
                 history.measured.append(rule.cost(problem, iteration.centres))
+            centres, kept = update.centres, None
             if needs_host:
-                before, centres = _fill_or_drop(problem, rule, iteration, rules, derive(key, done))
-            history.add(iteration.centres.values, iteration.update, before, centres)
+                centres, kept = _fill_or_drop(problem, rule, iteration, rules, derive(key, done))
+            history.add(before, update, centres)
+            if kept is not None:
+                before, centres = before[kept], centres[kept]
             on_iteration()
             if needs_host and settled(before, centres):
                 unchanged = bool((before == centres).all())
@@ -78,6 +89,25 @@ def lloyd(
                 depth = 1
                 break
     return LloydRun(centres, "max_iter", history)
+
+
+def _descend(
+    problem: Problem,
+    centres: Array,
+    stop: Stop,
+    most: int,
+    history: History,
+    on_iteration: Callable[[], object],
+) -> tuple[int, _Iteration] | None:
+    """The number of iterations that the device ran and that are done with, and the one after."""
+    dataset, named = problem.dataset, problem.named(centres)
+    terms = problem.number_format, stop, most, on_iteration
+    if (found := dataset.run(descend, named, dataset.size, *terms)) is None:
+        return None
+    history.add_reviews(found.reviews, found.origin)
+    update = Update(found.totals, found.weights, found.means, found.after)
+    last = _Iteration(replace(named, values=found.before), update, found.needs_host)
+    return found.reviews.shape[1], last
 
 
 def _run_ahead(
@@ -108,29 +138,35 @@ def _flags(problem: Problem, queue: list[_Iteration]) -> list[bool]:
 
 def _fill_or_drop(
     problem: Problem, rule: Rule, iteration: _Iteration, rules: LloydRules, key: int
-) -> tuple[Array, Array]:
-    """The centres before and after an iteration, once its empty clusters are dealt with."""
-    before, update = iteration.centres.values, iteration.update
-    occupied = update.weights > 0
-    if rules.empty_cluster == "keep" or occupied.all():
-        return before, update.centres
+) -> tuple[Array, Array | None]:
+    """The centres after an iteration, with its empty clusters refilled, and any mask to keep."""
+    update = iteration.update
+    if rules.empty_cluster == "keep" or (occupied := to_host(update.weights) > 0).all():
+        return update.centres, None
     if rules.empty_cluster == "drop":
-        return before[occupied], update.centres[occupied]
+        return update.centres, problem.dataset.xp.asarray(occupied)
     at_random = rules.empty_cluster == "reseed_random"
-    return before, rule.refill(problem, iteration.centres, update, key if at_random else None)
+    return rule.refill(problem, iteration.centres, update, key if at_random else None), None
 
 
-def _stop_test(problem: Problem, rules: LloydRules, rule: Rule) -> Callable[[Array, Array], Array]:
+def _stop(problem: Problem, rules: LloydRules, rule: Rule) -> Stop:
+    if rules.tol == 0 or rules.convergence == "cost":
+        return Stop("change")
+    if rules.convergence == "movement":
+        return Stop("movement", rules.tol)
+    return Stop("shift", rules.tol * rule.spread(problem) / problem.dataset.width)
+
+
+def _stop_test(problem: Problem, stop: Stop) -> Callable[[Array, Array], Array]:
     """A test of the centres before and after an update. Centres that stand still always pass.
 
     That is the test for unchanged labels too, since the same labels give the same centres.
     """
-    backend, geometry = problem.dataset.backend, problem.geometry
-    if rules.tol == 0 or rules.convergence == "cost":
+    backend, geometry, limit = problem.dataset.backend, problem.geometry, stop.limit
+    if stop.measure == "change":
         return lambda before, after: backend.xp.count_nonzero(before != after) == 0
-    if rules.convergence == "movement":
-        return lambda before, after: largest_movement(backend, before, after) < rules.tol
-    limit = rules.tol * rule.spread(problem) / problem.dataset.width
+    if stop.measure == "movement":
+        return lambda before, after: largest_movement(backend, before, after) < limit
 
     def costs(before: Array, after: Array) -> tuple[Array]:
         return (geometry.rough_cost(geometry.points(after), geometry.points(before)),)

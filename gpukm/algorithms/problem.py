@@ -138,16 +138,8 @@ class Problem:
 
     def update_from(self, totals: Array, centres: Array) -> Update:
         """The means of `totals`. A cluster with no weight, or no direction, keeps its centre."""
-        xp = self.dataset.xp
-        weights, averages = self.dataset.backend.averages(self.number_format, totals)
-        means = self.geometry.unlift(averages)
-        if xp is not np or np.count_nonzero(weights > 0) < len(weights):  # A GPU is not asked.
-            means = xp.where(weights[:, None] > 0, means, centres)
-        stored = self.stored(means)
-        if self.geometry.spherical:
-            moved = (weights > 0) & (means != 0).any(axis=1)
-            stored = xp.where(moved[:, None], stored, centres)
-        return Update(totals, weights, means, stored)
+        backend, terms = self.dataset.backend, (self.geometry, self.number_format)
+        return Update(totals, *backend.means(*terms, totals, centres, self.dtype))
 
     def centre_of(self, update: Update) -> Array:
         """The best centres as points, before they are rounded for storage."""

@@ -4,7 +4,9 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from gpukm.arrays import Array, namespace
+import numpy as np
+
+from gpukm.arrays import Array, namespace, to_host
 from gpukm.backends.csr import Csr, dense
 from gpukm.divergences.geometry import EUCLIDEAN, Geometry
 from gpukm.divergences.linear_form import Frame
@@ -133,6 +135,8 @@ class Rows:
         def build() -> Frame:
             rows = self.points(slice(None, None, -(-len(self) // _FRAME_SAMPLE)))
             sample = [rows, centres[:: -(-len(centres) // _FRAME_SAMPLE)]]
-            return Frame.around(self.geometry, namespace(rows).concatenate(sample))
+            # On the host, since a GPU would take a launch for each of many small steps.
+            found = Frame.around(self.geometry, np.concatenate([*map(to_host, sample)]))
+            return found.on(namespace(rows))
 
         return (self.shared or self.cache).get("frame", None, build)

@@ -13,7 +13,9 @@ Under L1 there is no product: `slopes` holds the scaled centres, and the score i
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpukm.arrays import Array, namespace, squared_lengths
 from gpukm.divergences.geometry import Geometry
@@ -74,6 +76,18 @@ class Frame:
         zoom = TYPICAL_ENTRY / xp.where(typical > 1e-140, typical, 1.0)
         unit = zoom if geometry.manhattan else zoom * zoom
         return cls(geometry, origin, centred, shift, zoom * stretch, zoom / stretch, unit)
+
+    def on(self, xp: Any) -> "Frame":
+        """A frame of host arrays, in those of `xp`."""
+        if xp is np:
+            return self
+        unit = np.full_like(self.origin, self.unit)
+        parts = xp.asarray(
+            np.stack([self.origin, self.shift, self.row_scale, self.slope_scale, unit])
+        )
+        return Frame(
+            self.geometry, parts[0], self.centred, parts[1], parts[2], parts[3], parts[4, 0]
+        )
 
     def rows(self, points: Array) -> Array:
         """x̃ for each point."""

@@ -13,14 +13,16 @@ import numpy as np
 
 from gpukm.arrays import Array, on_device
 from gpukm.backends.csr import Csr, arrays_of
-from gpukm.backends.cuda import tiling
+from gpukm.backends.cuda import structs, tiling
 from gpukm.backends.cuda.card import Card
 from gpukm.backends.cuda.cascade import Cascade
+from gpukm.backends.cuda.descent import Descender
 from gpukm.backends.cuda.feeder import Feeder
-from gpukm.backends.cuda.kernels import FUNCTORS, Kernels
+from gpukm.backends.cuda.kernels import FUNCTORS, HalfCopy, Kernels, is_native
 from gpukm.backends.cuda.sparse_scorer import SparseScorer
 from gpukm.backends.cuda.tables import CudaTables
 from gpukm.backends.cuda.warping import CudaWarping
+from gpukm.backends.descent import Descent, Stop
 from gpukm.backends.entries import EntryBackend
 from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import Extent, FixedPoint
@@ -28,6 +30,7 @@ from gpukm.backends.ordering import from_keys, to_keys
 from gpukm.backends.reference.draws import Screening
 from gpukm.backends.reference.medians import Split
 from gpukm.backends.rows import Rows
+from gpukm.divergences.geometry import Geometry
 from gpukm.divergences.linear_form import Frame
 from gpukm.records import decode, encode
 
@@ -49,7 +52,8 @@ class CudaBackend(CudaTables, CudaWarping, EntryBackend):
         self.device = f"cuda:{card.index}"
         self.kernels, self.out_of_memory = Kernels(card), (card.xp.cuda.memory.OutOfMemoryError,)
         self._room_for_copy = workspace - workspace // 4
-        self._span = min(tiling.LONGEST_SPAN, workspace // 4 // tiling.LIST_BYTES_A_ROW)
+        longest = min(tiling.LONGEST_SPAN, workspace // 4 // tiling.LIST_BYTES_A_ROW)
+        self._span = max(1, longest // tiling.SLAB) * tiling.SLAB
 
     def activate(self) -> AbstractContextManager[Any]:
         return self.card.activate()
@@ -147,34 +151,82 @@ class CudaBackend(CudaTables, CudaWarping, EntryBackend):
             self.xp.ascontiguousarray(centres),
             self.xp.empty(len(rows), dtype="int32"),
         )
-        wide = rows.width >= tiling.NARROWEST_FOR_TENSOR and not geometry.manhattan
         if self.fast:
             frame = rows.frame(centres)
-            packed = self.kernels.pack_centres(frame.form(centres), geometry.manhattan)
-            copies = wide and not _staged(rows, geometry.features_by)
-            copy = self._half_copy(rows, frame) if copies else None
+            copy = self._half_copy(rows, frame)
+            tiles = tiling.tiles_for(self.card, *centres.shape) if copy else None
+            packed = self.kernels.pack_centres(frame, centres, tiles)
         for span, part in self._parts(rows, geometry.features_by):
             cascade = Cascade(self.kernels, part, labels[span], halt)
             if self.fast:
-                if copy:
-                    cascade.tensor_cores(
-                        (copy[0][span], copy[1][span]), packed, centres if native else None
-                    )
-                cascade.scan(frame, packed, "float")
-                if wide or not native:
-                    cascade.scan(frame, packed, "double")
+                cascade.narrow_down(frame, packed, copy and copy.part(span), native)
             if native:
                 cascade.direct(centres)
-            elif len(index := cascade.undecided() + span.start):
+            elif len(index := cascade.listed() + span.start):
                 labels[index] = self.settle(rows, centres, index)
         return labels
 
-    def _half_copy(self, rows: Rows, frame: Frame) -> tuple[Array, Array] | None:
-        """The rows in fp16 and their lengths, if the workspace has room for them."""
-        size = len(rows) * (2 * tiling.half_pitch(rows.width) + 4)
-        if rows.sparse or size > self._room_for_copy:
+    def _half_copy(self, rows: Rows, frame: Frame) -> HalfCopy | None:
+        """The rows in fp16, if the tensor cores suit them and the workspace has room."""
+        geometry = rows.geometry
+        if rows.width < tiling.NARROWEST_FOR_TENSOR or geometry.manhattan or rows.sparse:
+            return None
+        too_large = tiling.half_copy_bytes(len(rows), rows.width) > self._room_for_copy
+        if too_large or _staged(rows, geometry.features_by):
             return None
         return rows.cache.get("halves", frame, lambda: self.kernels.pack_rows(rows, frame))
+
+    def descend(
+        self,
+        rows: Rows,
+        number_format: FixedPoint,
+        centres: Array,
+        known: tuple[Array | None, Array],
+        stop: Stop,
+        most: int,
+        on_iteration: Callable[[], object],
+    ) -> Descent | None:
+        geometry = rows.geometry
+        if not (self.fast and is_native(geometry)) or rows.sparse or len(rows) > self._span:
+            return None
+        points = geometry.points(centres.astype("float64", order="C"))
+        if not (frame := rows.frame(points)).centred:
+            return None
+        copy = self._half_copy(rows, frame)
+        descender = Descender(self.card, rows, centres, known, most)
+        return descender.run(points, frame, copy, number_format, stop, on_iteration)
+
+    def means(
+        self,
+        geometry: Geometry,
+        number_format: FixedPoint,
+        totals: Array,
+        centres: Array,
+        dtype: np.dtype,
+    ) -> tuple[Array, Array, Array]:
+        if not is_native(geometry):
+            return super().means(geometry, number_format, totals, centres, dtype)
+        xp, shape = self.xp, centres.shape
+        results = xp.empty(len(centres)), xp.empty(shape), xp.empty(shape, dtype)
+        totals, centres = xp.ascontiguousarray(totals), xp.ascontiguousarray(centres)
+        self.kernels.update_centres(geometry, number_format, totals, centres, results)
+        return results
+
+    def review(
+        self,
+        geometry: Geometry,
+        before: Array,
+        after: Array,
+        weights: Array,
+        means: Array,
+        origin: Array,
+    ) -> Array:
+        if not is_native(geometry):
+            return super().review(geometry, before, after, weights, means, origin)
+        given = tuple(map(self.xp.ascontiguousarray, (before, after, weights, means, origin)))
+        figures = self.xp.empty((3, len(before)))
+        self.kernels.review_centres(geometry, given, figures, structs.watch())
+        return figures
 
     def accumulate(
         self,
@@ -220,7 +272,7 @@ class CudaBackend(CudaTables, CudaWarping, EntryBackend):
         if rows.by_entries or not self.fast:
             return super().screen(rows, trials, closest)
         frame = rows.frame(trials)
-        packed = self.kernels.pack_centres(frame.form(trials), rows.geometry.manhattan)
+        packed = self.kernels.pack_centres(frame, self.xp.ascontiguousarray(trials))
         row_costs = self.row_costs(rows, frame)
         gains, reached = self.xp.zeros((2, len(trials))), self.xp.empty(len(rows), dtype="int32")
         for span, part in self._parts(rows, rows.geometry.features_by):

@@ -3,13 +3,17 @@
 import importlib
 import os
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpukm.backends.cuda import compiler, discovery
+
+_SCALARS, _STRUCTS = (np.number, np.bool_), (np.ndarray, np.void)
 
 
 @dataclass
@@ -61,24 +65,39 @@ class Card:
         *args: object,
         shared: int = 0,
     ) -> None:
-        """Queue a kernel on this card's current stream, compiling its file on first use.
+        """Queue a kernel on this card's current stream."""
+        with self.activate():
+            self.prepare(file, kernel, defines, grid, block, *args, shared=shared)()
+
+    def prepare(
+        self,
+        file: str,
+        kernel: str,
+        defines: tuple[str, ...],
+        grid: int,
+        block: int,
+        *args: object,
+        shared: int = 0,
+    ) -> Callable[[], None]:
+        """A launch, to be made any number of times while this card is current.
+
+        The file is compiled on first use.
 
         `shared` is the dynamic shared memory of each block, in bytes. An argument is a CuPy array,
         None for a null pointer, a NumPy scalar, or a struct: a structured NumPy scalar or 0-d
-        array. The driver copies structs at once, so the caller can change and reuse them.
+        array. The driver copies structs at each launch.
         """
         if grid < 1 or block < 1:  # CuPy would launch one block or thread instead of none.
             raise ValueError(f"{kernel} cannot run as {grid} blocks of {block} threads.")
         array = self.xp.ndarray
         values = tuple(a if isinstance(a, array) else _by_value(a, kernel) for a in args)
-        with self.activate():
-            loaded = self._kernels.get((file, kernel, defines)) or self._load(file, kernel, defines)
-            if shared > loaded.shared_allowance:
-                self._allow_shared(loaded, shared)
-            loaded.function((grid,), (block,), values, shared_mem=shared)
+        loaded = self._kernels.get((file, kernel, defines)) or self._load(file, kernel, defines)
+        if shared > loaded.shared_allowance:
+            self._allow_shared(loaded, shared)
+        return partial(loaded.function, (grid,), (block,), values, shared_mem=shared)
 
     def _load(self, file: str, kernel: str, defines: tuple[str, ...]) -> _Kernel:
-        with self._lock:
+        with self._lock, self.activate():
             if (file, defines) not in self._modules:
                 architecture = compiler.architecture_of(self.capability)
                 cubin = compiler.compile_kernels(file, defines, architecture)
@@ -88,7 +107,8 @@ class Card:
             return self._kernels.setdefault((file, kernel, defines), loaded)
 
     def _allow_shared(self, kernel: _Kernel, shared: int) -> None:
-        with self._lock:  # The allowance must only grow: another thread may be about to use it.
+        # The allowance must only grow: another thread may be about to use it.
+        with self._lock, self.activate():
             if shared > kernel.shared_allowance:
                 kernel.function.max_dynamic_shared_size_bytes = shared
                 kernel.shared_allowance = shared
@@ -100,9 +120,9 @@ def _by_value(value: object, kernel: str) -> object:
     CuPy never compares arguments with the kernel's signature, and widens a Python number to 64
     bits, so a value that does not state its size would be read as garbage.
     """
-    if value is None or isinstance(value, np.number | np.bool_):
+    if value is None or isinstance(value, _SCALARS):
         return value
-    if isinstance(value, np.void | np.ndarray) and value.dtype.names and value.ndim == 0:
+    if isinstance(value, _STRUCTS) and value.dtype.names and value.ndim == 0:
         return np.asarray(value)  # Every CuPy release takes a struct as an array of one element.
     raise TypeError(
         f"{kernel} cannot take an argument of type {type(value).__name__}. Pass a CuPy array, "

@@ -1,6 +1,6 @@
 """Assignment as a cascade: each stage decides the rows it can, and lists the rest for the next.
 
-    fp16 tensor cores → candidates in float64 → float32 scan → float64 scan → direct formula
+    fp16 tensor cores → shortlists in float64 → float32 scan → float64 scan → direct formula
 
 The lists and their lengths stay on the device, so the host waits for nothing. On ordinary data the
 first two stages leave no rows, and the others return at once.
@@ -8,56 +8,72 @@ first two stages leave no rows, and the others return at once.
 
 from gpukm.arrays import Array
 from gpukm.backends.cuda import structs, tiling
-from gpukm.backends.cuda.kernels import Candidates, Kernels, PackedCentres, Struct
+from gpukm.backends.cuda.kernels import HalfCopy, Kernels, PackedCentres, Struct
 from gpukm.backends.rows import Rows
 from gpukm.divergences.linear_form import Frame
 
-_MOST_LISTS = 4
-
 
 class Cascade:
-    """The stages for one span of rows, which write into `labels`."""
+    """The stages for one span of rows, which write into `labels`.
 
-    def __init__(self, kernels: Kernels, rows: Rows, labels: Array, halt: Array | None) -> None:
-        self.kernels, self.rows, self.labels = kernels, rows, labels
-        self._numbers = kernels.xp.empty((2, len(rows)), dtype="int32")
-        self._counts = kernels.xp.zeros(_MOST_LISTS, dtype="int32")
-        self._lists_made = 0
-        self._pending = structs.every_row(halt)
+    `sizes` holds those of the lists, which must be zero at the start.
+    """
 
-    def tensor_cores(
-        self, copy: tuple[Array, Array], packed: PackedCentres, centres: Array | None
+    def __init__(
+        self,
+        kernels: Kernels,
+        rows: Rows,
+        labels: Array,
+        halt: Array | None,
+        sizes: Array | None = None,
     ) -> None:
-        """The first stage and, if there is a functor for `centres`, the second."""
-        xp, count = self.kernels.xp, len(self.rows)
-        found = Candidates(
-            xp.empty(count, dtype="float32"),
-            xp.empty(count, dtype="int32"),
-            xp.empty((count, tiling.CANDIDATES), dtype="int32"),
-        )
-        recheck = centres is not None
-        self.kernels.assign_tensor(copy, packed, self._next_lists(), self.labels, found, recheck)
-        if recheck:
-            self.kernels.recheck_candidates(
-                self.rows, centres, self._next_lists(), self.labels, found
-            )
+        self.kernels, self.rows, self.labels, self.halt = kernels, rows, labels, halt
+        self._numbers = kernels.xp.empty((tiling.LISTS, len(rows)), dtype="int32")
+        self._sizes = kernels.xp.zeros(tiling.LISTS, dtype="int32") if sizes is None else sizes
+        self._lists = structs.row_lists(self._numbers, self._sizes)
+        self._pending, self._shortlists = structs.every_row(halt), structs.shortlists()
 
-    def scan(self, frame: Frame, packed: PackedCentres, precision: str) -> None:
-        self.kernels.assign_scan(
-            self.rows, frame, packed, self._next_lists(), self.labels, precision
-        )
+    def narrow_down(
+        self, frame: Frame, packed: PackedCentres, copy: HalfCopy | None, has_functor: bool
+    ) -> None:
+        """Every stage that suits the rows, but for the last."""
+        narrow, manhattan = self.rows.width < tiling.NARROWEST_FOR_TENSOR, frame.geometry.manhattan
+        if narrow and has_functor and frame.centred and not manhattan:
+            return self.narrow(frame, packed)
+        if copy:
+            self.tensor_cores(copy, packed)
+            self.recheck(frame, packed, copy)
+        if has_functor and (narrow or manhattan):
+            return self.scan(frame, packed, "float", into=2)
+        self.scan(frame, packed, "float", into=1)
+        return self.scan(frame, packed, "double", into=2)
+
+    def narrow(self, frame: Frame, packed: PackedCentres) -> None:
+        self._pending = self._lists[-1]
+        self.kernels.assign_narrow(self.rows, frame, packed, self.halt, self.labels, self._pending)
+
+    def tensor_cores(self, copy: HalfCopy, packed: PackedCentres) -> None:
+        """It leaves a negative label and a shortlist for each row that it cannot decide."""
+        assert packed.tiles is not None
+        self._notes = self.kernels.xp.empty((len(self.rows), 4), dtype="uint64")
+        longest = tiling.longest_shortlist(len(packed), packed.tiles)
+        self._shortlists = structs.shortlists(self._notes, packed.tiles.positions, longest)
+        self.kernels.assign_tensor(copy, packed, self.halt, self.labels, self._shortlists)
+
+    def recheck(self, frame: Frame, packed: PackedCentres, copy: HalfCopy) -> None:
+        """Rows with too many candidates go on to the scans, and ties straight to the last list."""
+        self._pending, found = self._lists[0], (copy.lengths, self._shortlists)
+        lists = self._pending, self._lists[-1]
+        self.kernels.recheck(self.rows, frame, packed, found, self.halt, self.labels, *lists)
+
+    def scan(self, frame: Frame, packed: PackedCentres, precision: str, into: int) -> None:
+        lists: tuple[Struct, Struct] = self._pending, self._lists[into]
+        self.kernels.assign_scan(self.rows, frame, packed, lists, self.labels, precision)
+        self._pending = lists[1]
 
     def direct(self, centres: Array) -> None:
-        self.kernels.assign_direct(self.rows, centres, self._pending, self.labels)
+        self.kernels.assign_direct(self.rows, centres, self._shortlists, self._pending, self.labels)
 
-    def undecided(self) -> Array:
-        """The rows that are left after at least one stage. This waits for the device."""
-        last = self._lists_made - 1
-        return self._numbers[last % 2, : int(self._counts[last])].astype("int64")
-
-    def _next_lists(self) -> tuple[Struct, Struct]:
-        """The list that a stage reads, and an empty one for it to fill."""
-        made, read = self._lists_made, self._pending
-        self._pending = structs.row_list(self._numbers[made % 2], self._counts[made:])
-        self._lists_made += 1
-        return read, self._pending
+    def listed(self, number: int = -1) -> Array:
+        """The rows of a list, by default the last. This waits for the device."""
+        return self._numbers[number, : int(self._sizes[number])].astype("int64")

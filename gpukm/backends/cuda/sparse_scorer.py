@@ -25,12 +25,15 @@ class SparseScorer:
         slopes, found = self.slopes.astype("float32", order="C"), []
         for start in range(0, count, tiling.LONGEST_SPAN):
             span = slice(start, min(start + tiling.LONGEST_SPAN, count))
-            numbers, size = xp.empty(span.stop - start, dtype="int32"), xp.zeros(1, dtype="int32")
-            lists = structs.every_row(halt), structs.row_list(numbers, size)
+            numbers, size = (
+                xp.empty((1, span.stop - start), dtype="int32"),
+                xp.zeros(1, dtype="int32"),
+            )
+            lists = structs.every_row(halt), structs.row_lists(numbers, size)[0]
             self.kernels.sparse_assign(
                 self.rows.part(span), self._table(slopes), lists, labels[span]
             )
-            found.append(numbers[: int(size[0])].astype("int64") + start)
+            found.append(numbers[0, : int(size[0])].astype("int64") + start)
         return labels, xp.concatenate(found)
 
     def costs(self, index: slice | Array) -> tuple[Array, Array]:

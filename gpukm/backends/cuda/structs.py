@@ -10,10 +10,11 @@ import numpy as np
 
 from gpukm.arrays import Array
 from gpukm.backends.csr import Csr
+from gpukm.backends.descent import MEASURES, Stop
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
 from gpukm.divergences.entry_form import Tolerances
-from gpukm.divergences.linear_form import Frame
+from gpukm.divergences.linear_form import Frame, LinearForm
 
 VALUE_TYPES = "f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"
 
@@ -35,12 +36,19 @@ _FRAME = _layout("shift scale")
 _ROW_LIST = _layout("rows count halt")
 _BOUNDS = _layout("starts slacks")
 _ROUNDINGS = _layout("", doubles="tensor single twice")
-_HALF_OPERANDS = _layout("rows lengths centres starts", ints="row_count k pitch rows_stay")
+_HALF_MATRIX = _layout("pieces", ints="count width tile")
+_SHORTLISTS = _layout("notes", ints="positions longest")
+_LINEAR_FORM = _layout("slopes intercepts noise")
+_FORM_SOURCE = _layout("centres origin slope_scale unit", doubles="floor")
+_MEMBERSHIP = _layout("labels previous halt", ints="batch remembers")
+_STORED_CENTRES = _layout("values", ints="is_double")
+_SEQUEL = _layout("points before")
+_WATCH = _layout("state", doubles="limit", ints="measure most_iterations")
 _FIXED_POINT = _layout("factors", doubles="radix", ints="limbs")
 
 
 def _struct(layout: np.dtype, arrays: tuple[Array | None, ...], *numbers: Any) -> np.ndarray:
-    addresses = (0 if array is None else array.data.ptr for array in arrays)
+    addresses = [0 if array is None else array.data.ptr for array in arrays]
     return np.array((*addresses, *numbers), layout)
 
 
@@ -80,29 +88,62 @@ def every_row(halt: Array | None) -> np.ndarray:
     return _struct(_ROW_LIST, (None, None, halt))
 
 
-def row_list(numbers: Array, count: Array) -> np.ndarray:
-    return _struct(_ROW_LIST, (numbers, count, None))
+def row_lists(numbers: Array, sizes: Array) -> list[np.ndarray]:
+    """A list for each row of `numbers`. Their int32 sizes lead `sizes`."""
+    start, step, counts = numbers.data.ptr, numbers.strides[0], sizes.data.ptr
+    return [np.array((start + i * step, counts + 4 * i, 0), _ROW_LIST) for i in range(len(numbers))]
 
 
-def bounds(starts: Array, slacks: Array) -> np.ndarray:
-    return _struct(_BOUNDS, (starts, slacks))
+def bounds(tables: Array, count: int) -> tuple[np.ndarray, ...]:
+    """Those of `count` centres in float32, float32 and float64, which fill `tables` between them."""
+    start = tables.data.ptr
+    return tuple(
+        np.array((start + count * first, start + count * (first + 2 * size)), _BOUNDS)
+        for first, size in ((0, 4), (12, 4), (24, 8))
+    )
 
 
 def roundings(tensor: float, single: float, twice: float) -> np.ndarray:
     return _struct(_ROUNDINGS, (), tensor, single, twice)
 
 
-def half_operands(
-    halves: Array, lengths: Array, centres: Array, starts: Array, k: int, rows_stay: bool
-) -> np.ndarray:
+def half_matrix(halves: Array | None, count: int) -> np.ndarray:
+    """`halves` has the shape (tiles, pieces, vectors in a tile, 8)."""
     return _struct(
-        _HALF_OPERANDS,
-        (halves, lengths, centres, starts),
-        len(halves),
-        k,
-        halves.shape[1],
-        rows_stay,
+        _HALF_MATRIX, (halves,), count, *(halves.shape[1:3] if halves is not None else (0, 0))
     )
+
+
+def shortlists(notes: Array | None = None, positions: int = 0, longest: int = 0) -> np.ndarray:
+    return _struct(_SHORTLISTS, (notes,), positions, longest)
+
+
+def linear_form(form: LinearForm) -> np.ndarray:
+    return _struct(_LINEAR_FORM, form)
+
+
+def form_source(centres: Array | None, source: Frame) -> np.ndarray:
+    arrays = centres, source.origin, source.slope_scale, source.unit
+    return _struct(_FORM_SOURCE, arrays, source.geometry.floor)
+
+
+def membership(
+    labels: Array, previous: Array | None, halt: Array | None, batch: int, remembers: bool
+) -> np.ndarray:
+    return _struct(_MEMBERSHIP, (labels, previous, halt), batch, remembers)
+
+
+def stored_centres(values: Array) -> np.ndarray:
+    return _struct(_STORED_CENTRES, (values,), values.itemsize == 8)
+
+
+def sequel(points: Array | None = None, before: Array | None = None) -> np.ndarray:
+    return _struct(_SEQUEL, (points, before))
+
+
+def watch(state: Array | None = None, stop: Stop | None = None, most: int = 0) -> np.ndarray:
+    terms = (stop.generous_limit, MEASURES.index(stop.measure)) if stop else (0.0, 0)
+    return _struct(_WATCH, (state,), *terms, most)
 
 
 def fixed_point(source: FixedPoint) -> np.ndarray:

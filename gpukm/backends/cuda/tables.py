@@ -41,7 +41,7 @@ class CudaTables(Tables):
         centres, geometry = self.xp.ascontiguousarray(centres), rows.geometry
         sizes = map(np.int32, (len(centres), geometry.manhattan, geometry.spherical))
         arguments = structs.rows(rows), centres, *sizes, *rest
-        self.kernels._stride(name, (), work, *arguments, file="cost_tables")
+        self.kernels.stride(name, (), work, *arguments, file="cost_tables")
 
     def add_product(self, out: Array, matrix: Csr, dense: Array, factor: float = 1.0) -> None:
         dense, sizes = (
@@ -49,7 +49,7 @@ class CudaTables(Tables):
             (np.int64(len(out)), np.int32(dense.shape[1])),
         )
         arguments = structs.entries(matrix), matrix.values, dense, *sizes, np.float64(factor), out
-        self.kernels._stride("add_product", (), (out.size, LARGE_BLOCK, LARGE_BLOCK), *arguments)
+        self.kernels.stride("add_product", (), (out.size, LARGE_BLOCK, LARGE_BLOCK), *arguments)
 
     def swap_gains(
         self,
@@ -66,5 +66,5 @@ class CudaTables(Tables):
         sizes = map(np.int32, (len(candidates), table.shape[1], k))
         arguments = table, candidates, labels, nearest, second, weights, *sizes, gains
         work = len(candidates), SMALL_BLOCK // WARP, SMALL_BLOCK
-        self.kernels._stride(name, (), work, *arguments, file="swap_gains")
+        self.kernels.stride(name, (), work, *arguments, file="swap_gains")
         return gains

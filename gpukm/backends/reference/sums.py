@@ -1,15 +1,18 @@
 """The extent of the rows, and their sums by cluster: whole, shared, or as entropies."""
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
-from gpukm.arrays import Array
+from gpukm.arrays import Array, squared_lengths
+from gpukm.backends.descent import Descent, Stop
 from gpukm.backends.entropy import LAST_ROW, EntropyTable, times_log, x_log_x
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.reference.costs import Costs
 from gpukm.backends.rows import Rows
 from gpukm.divergences.domain import Domain
+from gpukm.divergences.geometry import Geometry
 
 _FEWEST_SOFT_ROWS = 32
 
@@ -70,6 +73,66 @@ class Sums(Costs):
     def averages(self, number_format: FixedPoint, totals: Array) -> tuple[Array, Array]:
         """Each cluster's weight and mean."""
         return number_format.averages(totals)
+
+    def means(
+        self,
+        geometry: Geometry,
+        number_format: FixedPoint,
+        totals: Array,
+        centres: Array,
+        dtype: np.dtype,
+    ) -> tuple[Array, Array, Array]:
+        """Each cluster's weight, the point of its mean lift, and that as a stored centre.
+
+        A cluster with no weight, or no direction, keeps its centre.
+        """
+        xp, (weights, averages) = self.xp, self.averages(number_format, totals)
+        means = geometry.unlift(averages)
+        if xp is not np or np.count_nonzero(weights > 0) < len(weights):  # A GPU is not asked.
+            means = xp.where(weights[:, None] > 0, means, centres)
+        stored = geometry.points(means).astype(dtype)
+        if geometry.spherical:
+            moved = (weights > 0) & (means != 0).any(axis=1)
+            stored = xp.where(moved[:, None], stored, centres)
+        return weights, means, stored
+
+    def squared_steps(self, before: Array, after: Array) -> Array:
+        """How far each centre moved."""
+        return self.by_rows(lambda *ends: (_squared_steps(*ends),), before, after)[0]
+
+    def review(
+        self,
+        geometry: Geometry,
+        before: Array,
+        after: Array,
+        weights: Array,
+        means: Array,
+        origin: Array,
+    ) -> Array:
+        """Each centre's squared step, and its mean's weighted costs under it and under `origin`."""
+
+        def figures(before: Array, after: Array, means: Array) -> tuple[Array, ...]:
+            costs = (geometry.rough_cost(means, at) for at in (geometry.points(before), origin))
+            return _squared_steps(before, after), *costs
+
+        steps, at_centre, at_origin = self.by_rows(figures, before, after, means)
+        return self.xp.stack([steps, weights * at_centre, weights * at_origin])
+
+    def descend(
+        self,
+        rows: Rows,
+        number_format: FixedPoint,
+        centres: Array,
+        known: tuple[Array | None, Array],
+        stop: Stop,
+        most: int,
+        on_iteration: Callable[[], object],
+    ) -> Descent | None:
+        """Up to `most` plain iterations without the host, where a back end can do that.
+
+        `known` is some earlier labels and their totals. `on_iteration` is called for all but the last.
+        """
+        return None
 
     def softmax(self, costs: Array, beta: float) -> tuple[Array, Array]:
         """Each row's shares, in proportion to exp(-β cost), and -log(Σ exp(-β cost)) / β."""
@@ -153,3 +216,9 @@ class Sums(Costs):
             xp.add.at(gains.ravel(), (owners[:, None] * k + xp.arange(k)).ravel(), terms.ravel())
             xp.add.at(masses, owners, x)
         return gains, masses
+
+
+def _squared_steps(before: Array, after: Array) -> Array:
+    step = after.astype("float64")
+    step -= before
+    return squared_lengths(step)

@@ -1,8 +1,11 @@
 """Each stage of the assignment decides only rows that it has right, and decides most of them."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
+from gpukm.backends.cuda import tiling
 from gpukm.backends.cuda.backend import CudaBackend
 from gpukm.backends.cuda.card import open_card
 from gpukm.backends.cuda.cascade import Cascade
@@ -30,20 +33,40 @@ def blobs(n, d, k, offset=0.0):
     return (values + offset).astype("float32"), centres + offset
 
 
-def run_stage(backend, stage, values, centres, geometry):
-    xp = backend.xp
+def run_stage(backend, stage, values, centres, geometry, tiles=None):
+    xp, tiles = backend.xp, tiles or tiling.tiles_for(backend.card, *centres.shape)
     rows, points = Rows(xp.asarray(values), None, geometry), xp.asarray(centres)
     labels, frame = xp.empty(len(values), dtype="int32"), rows.frame(points)
-    packed = backend.kernels.pack_centres(frame.form(points), geometry.manhattan)
+    packed = backend.kernels.pack_centres(frame, points, tiles)
     cascade = Cascade(backend.kernels, rows, labels, None)
     if stage in ("float", "double"):
-        cascade.scan(frame, packed, stage)
+        cascade.scan(frame, packed, stage, into=0)
+    elif stage == "narrow":
+        cascade.narrow(frame, packed)
     else:
-        copy = backend.kernels.pack_rows(rows, frame)
-        cascade.tensor_cores(copy, packed, points if stage == "recheck" else None)
-    decided = np.ones(len(values), bool)
-    decided[cascade.undecided().get()] = False
+        cascade.tensor_cores(copy := backend.kernels.pack_rows(rows, frame), packed)
+        if stage == "recheck":
+            cascade.recheck(frame, packed, copy)
+    decided = labels.get() >= 0
+    for number in range(tiling.LISTS):
+        decided[cascade.listed(number).get()] = False
     return labels.get(), decided
+
+
+def close_calls(n, d, k, among=2):
+    """Rows near the circumcentres of `among` centres, by margins from wide to a few roundings."""
+    rng = np.random.default_rng(d)
+    centres = rng.normal(size=(k, d))
+    corners = centres[rng.random((n, k)).argsort(axis=1)[:, :among]]
+    edges = corners[:, 1:] - corners[:, :1]
+    gram = edges @ edges.swapaxes(1, 2)
+    shares = np.linalg.solve(gram, np.einsum("nii->ni", gram)[..., None] / 2)
+    shares += rng.normal(size=shares.shape) * 10.0 ** rng.uniform(-7, -1, (n, 1, 1))
+    return corners[:, 0] + (shares * edges).sum(axis=1), centres
+
+
+def nearest(values, centres):
+    return np.argmin([((values - centre) ** 2).sum(axis=1) for centre in centres], axis=0)
 
 
 @pytest.mark.parametrize("name", ["squared_euclidean", "kl", "itakura_saito", "logistic"])
@@ -68,25 +91,69 @@ def test_fp16_decides_most_rows_far_from_the_origin(backend):
     assert decided.mean() >= 0.8
 
 
-def test_close_calls_fool_fp16_but_not_its_bound(backend):
-    rng = np.random.default_rng(0)
-    centres = rng.normal(size=(66, 24))
-    first = rng.integers(65, size=700)
-    share = 0.5 + rng.normal(size=(700, 1)) * 10.0 ** rng.uniform(-7, -1, (700, 1))
-    values = centres[first] * share + centres[first + 1] * (1 - share)
+@pytest.mark.parametrize("among", [2, 3, 5])
+def test_close_calls_are_left_to_float64_and_their_shortlists_hold_the_winner(backend, among):
+    values, centres = close_calls(700, 250, 300, among)
+    expected = nearest(values, centres)
     labels, decided = run_stage(backend, "tensor", values, centres, Geometry())
-    expected = ((values[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
-    assert (labels != expected).sum() > 20
+    assert 0 < decided.mean() < 0.7
     np.testing.assert_array_equal(labels[decided], expected[decided])
+    labels, decided = run_stage(backend, "recheck", values, centres, Geometry())
+    assert decided.mean() > 0.95
+    np.testing.assert_array_equal(labels[decided], expected[decided])
+
+
+@pytest.mark.parametrize(("d", "k"), [(1, 40), (2, 17), (3, 1100), (4, 70)])
+def test_narrow_rows_are_decided_rightly_or_not_at_all(backend, d, k):
+    values, centres = close_calls(1500, d, k)
+    labels, decided = run_stage(backend, "narrow", values, centres, Geometry())
+    np.testing.assert_array_equal(labels[decided], nearest(values, centres)[decided])
+    assert decided.mean() > 0.8
+
+
+@pytest.mark.parametrize("far", [1e3, 3e3, 1e4, 1e9, 1e40])
+def test_a_far_centre_leaves_other_rows_to_the_tensor_cores(backend, far):
+    values, centres = blobs(400, 24, 70)
+    centres[3], values[7] = 0.05 * far, min(0.05 * far, 1e38)
+    labels, decided = run_stage(backend, "tensor", values, centres, Geometry())
+    np.testing.assert_array_equal(labels[decided], nearest(values, centres)[decided])
+    assert decided.mean() > 0.8
+
+
+@pytest.fixture
+def hopper(request):
+    """A back end on a real card of that kind, or on an emulated one."""
+    with contextlib.ExitStack() as stack:
+        request.getfixturevalue("cuda")
+        if open_card(0).capability != (9, 0):
+            if not emulator.available():
+                pytest.skip("the emulator needs g++")
+            stack.enter_context(
+                emulator.installed(capability=(9, 0), shared_memory_limit=227 * 1024)
+            )
+        yield CudaBackend(open_card(0), WORKSPACE)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("tiles", "d"),
+    [*zip(tiling.HOPPER, (5, 28, 100, 128, 256), strict=True), (tiling.HOPPER[-1], 770)],
+    ids=str,
+)
+def test_hoppers_kernel_with_each_choice_of_tiles(hopper, tiles, d):
+    values, centres = close_calls(1700, d, 300)
+    for count in 1700, 1:
+        labels, decided = run_stage(hopper, "recheck", values[:count], centres, Geometry(), tiles)
+        assert decided.all()
+        np.testing.assert_array_equal(labels, nearest(values[:count], centres))
 
 
 def test_rows_with_too_many_candidates_are_passed_on(backend):
     values, centres = blobs(300, 16, 2)
-    copies = np.repeat(centres, 40, axis=0)
+    copies = np.repeat(centres, 90, axis=0)
     assert not run_stage(backend, "recheck", values, copies, Geometry())[1].any()
     labels = backend.assign(Rows(backend.xp.asarray(values)), backend.xp.asarray(copies)).get()
-    nearest = ((values[:, None] - centres) ** 2).sum(axis=2).argmin(axis=1)
-    np.testing.assert_array_equal(labels, 40 * nearest)
+    np.testing.assert_array_equal(labels, 90 * nearest(values, centres))
 
 
 @pytest.mark.parametrize("name", FUNCTORS)

@@ -44,7 +44,7 @@ def on_card(array):
     ids=str,
 )
 def test_nothing_of_size_n_crosses_to_or_from_the_host(machine, parameters):
-    X = on_card(rows(8000, 6))
+    X = on_card(rows(16000, 6))
     machine.reset_counters()
     model = GeneralizedKMeans(3, max_iter=2, random_state=0, **parameters).fit(X)
     results = model.labels_, model.cluster_centers_, model.predict(X), model.transform(X)
