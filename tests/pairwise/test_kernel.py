@@ -81,9 +81,11 @@ def test_landmarks_come_near_the_exact_cost(most, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:2-Dimensional data")
 def test_the_cost_is_no_higher_than_tslearns():
-    from tslearn.clustering import KernelKMeans
-
-    theirs = KernelKMeans(4, kernel="rbf", kernel_params=KERNELS["rbf"], random_state=0).fit(X)
+    theirs = (
+        pytest.importorskip("tslearn.clustering")
+        .KernelKMeans(4, kernel="rbf", kernel_params=KERNELS["rbf"], random_state=0)
+        .fit(X)
+    )
     cost = squared_distances("rbf", X, theirs.labels_, np.ones(60)).min(axis=1).sum()
     assert gpukm.KernelKMeans(4, random_state=0, **KERNELS["rbf"]).fit(X).inertia_ <= cost
 

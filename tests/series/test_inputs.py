@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
@@ -16,6 +15,10 @@ ONE, TWO = [one[:, 0] for one in walks([5, 9, 3, 7])], walks([5, 9, 3, 7], 2)
 
 def fit(X, **changes):
     return TimeSeriesKMeans(**{"n_clusters": 2, "random_state": 0} | changes).fit(X)
+
+
+def polars():
+    return pytest.importorskip("polars", reason="polars is not installed")
 
 
 def lists(ragged):
@@ -37,9 +40,12 @@ FORMS = {
     "pandas nullable": lambda: (ONE, pd.DataFrame(padded(ONE)[..., 0]).astype("Float64")),
     "pandas column": lambda: (TWO, pd.Series(TWO)),
     "pandas channels": lambda: (TWO, pd.DataFrame(by_channel())),
-    "polars nulls": lambda: (ONE, pl.DataFrame(padded(ONE)[..., 0], orient="row").fill_nan(None)),
-    "polars channels": lambda: (TWO, pl.DataFrame(by_channel())),
-    "polars column": lambda: (ONE, pl.Series(lists(ONE))),
+    "polars nulls": lambda: (
+        ONE,
+        polars().DataFrame(padded(ONE)[..., 0], orient="row").fill_nan(None),
+    ),
+    "polars channels": lambda: (TWO, polars().DataFrame(by_channel())),
+    "polars column": lambda: (ONE, polars().Series(lists(ONE))),
     "arrow steps": lambda: (TWO, pa.array(lists(TWO))),
 }
 
