@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from gpukm.algorithms.held import Held, nearest_among, table_of
-from gpukm.arrays import Array, to_host
+from gpukm.arrays import Array, row_minima, to_host
 from gpukm.backends import Backend
 from gpukm.backends.curves import DECAY, LINE, Curve
 from gpukm.backends.rows import Rows
@@ -46,7 +46,7 @@ class Affinity:
             found, costs = nearest_among(backend, rows, landmarks, m)
             m, same = min(m, int(self.reach)), xp.where(costs[:, 0] == 0, found[:, 0], -1)
             powers = _powers(costs[:, :m], _scales(costs), self.scales[found[:, :m]])
-            values = xp.exp(powers.min(axis=1)[:, None] - powers).ravel()
+            values = xp.exp(row_minima(powers)[:, None] - powers).ravel()
             columns = xp.ascontiguousarray(found[:, :m]).ravel()
             return Csr(m * xp.arange(len(rows) + 1), columns, values, len(landmarks)), same
         costs = table_of(backend, rows, landmarks, Curve(LINE, _unit(rows)), "float64").T

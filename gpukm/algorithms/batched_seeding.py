@@ -12,6 +12,8 @@ import numpy as np
 
 from gpukm.algorithms.coverage import Seeds, coverage, draw_by_cost
 from gpukm.arrays import Array, to_host
+from gpukm.backends.fixed_point import UNIT_WEIGHTS, FixedPoint
+from gpukm.backends.rows import Rows
 from gpukm.data import Block, Dataset, step
 
 _SINGLY = 256
@@ -64,4 +66,7 @@ def shared_gains(block: Block, seeds: Seeds, trials: Array) -> Array:
     )
     if rows.weights is not None:
         gains *= rows.weights
-    return backend.xp.bincount(labels, gains, len(trials))
+    # In fixed point, since a GPU would add floats in an order that changes from run to run.
+    column, xp = Rows(gains[:, None]), backend.xp
+    form = FixedPoint.covering(backend.survey(column), UNIT_WEIGHTS, len(column), 8, xp)
+    return form.sums(backend.accumulate(column, form, form.zeros(len(trials), xp), labels))[:, 0]

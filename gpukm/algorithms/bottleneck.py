@@ -23,7 +23,7 @@ from gpukm.algorithms.problem import Problem, Update
 from gpukm.algorithms.progress import Progress
 from gpukm.algorithms.seeding import Seeding
 from gpukm.algorithms.soft import Shared, Soft, shared_totals
-from gpukm.arrays import Array, namespace
+from gpukm.arrays import Array, namespace, row_minima, row_sums
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.entropy import x_log_x
 from gpukm.backends.reference.costs import PAIRWISE_PRECISION
@@ -74,7 +74,7 @@ class Likeliest(Centres):
         def choose(span: slice, costs: Array) -> None:
             costs = costs + prices
             labels[span] = costs.argmin(axis=1)
-            near = costs <= costs.min(axis=1)[:, None] * (1 + 4 * PAIRWISE_PRECISION)
+            near = costs <= row_minima(costs)[:, None] * (1 + 4 * PAIRWISE_PRECISION)
             if len(close := span.start + backend.xp.flatnonzero(near.sum(axis=1) > 1)):
                 labels[close] = (backend.all_pairs(rows, points, close).T + prices).argmin(axis=1)
 
@@ -194,7 +194,7 @@ def entropy_of_shares(block: Block, centres: Shared) -> float:
     terms = block.backend.xp.empty(len(block))
 
     def fill(span: slice, shares: Array) -> None:
-        terms[span] = x_log_x(shares).sum(axis=1)
+        terms[span] = row_sums(x_log_x(shares))
 
     centres.each_tile(block, fill)
     return -float((terms if block.weights is None else terms * block.weights).sum())

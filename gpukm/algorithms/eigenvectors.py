@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from gpukm.arrays import Array, to_host
+from gpukm.arrays import Array, squared_lengths, to_host
 from gpukm.backends import Backend
 from gpukm.backends.counter_rng import uniform
 from gpukm.data import Csr
@@ -66,7 +66,7 @@ def _iterate(
         misses = images @ xp.asarray(turn[:, :count]) - block[:, :count] * xp.asarray(
             values[:count]
         )
-        worst = math.sqrt(float(xp.einsum("ij,ij->j", misses, misses).max()))
+        worst = math.sqrt(float(squared_lengths(misses.T).max()))
         if converged := worst < max(_TOLERANCE * min(edge, 1.02 - values[count - 1]), _NEGLIGIBLE):
             break
     return Spectrum(to_host(block[:, :count]), converged)

@@ -19,7 +19,7 @@ import numpy as np
 
 from gpukm.algorithms.assignment import Centres, labels_of, totals_under
 from gpukm.algorithms.problem import Problem, Update
-from gpukm.arrays import Array, namespace
+from gpukm.arrays import Array, converted, namespace, squared_lengths
 from gpukm.backends.counter_rng import derive, uniform
 from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import FixedPoint
@@ -185,8 +185,7 @@ def _means(table: EntropyTable) -> Array:
 
 def _movement(before: Array, after: Array) -> float:
     """The longest Euclidean step of a mean, among clusters that had rows and still have."""
-    xp, steps = namespace(after), after - before
-    squares = xp.einsum("ij,ij->i", steps, steps)
+    xp, squares = namespace(after), squared_lengths(after - before)
     return float(xp.where(xp.isfinite(squares), squares, 0.0).max()) ** 0.5
 
 
@@ -260,5 +259,5 @@ def _best_clusters(
 ) -> Array:
     if not rows.sparse:
         rows, index = rows.part(index), block.backend.xp.arange(len(index))
-        rows.values = Csr.of(rows.values.astype("float64"))
+        rows.values = Csr.of(converted(rows.values, "float64"))
     return block.backend.best_clusters(rows, index, own, table)

@@ -202,10 +202,14 @@ class _Ruler:
 
 @step(add)
 def moments(block: Block, centres: Centres, origin: Array, form: FixedPoint, power: int) -> Array:
-    """Each cluster's totals of (point - origin) to the `power`."""
+    """Each cluster's totals of (point - origin) to the `power`, which is 1 or 2."""
     backend, rows, labels = block.backend, centres.rows(block), labels_of(block, centres)
     totals = form.zeros(len(centres), backend.xp)
     size = max(backend.tile, totals.size)
+
+    def raised(gaps: Array) -> Array:  # Not by `pow`, which a GPU does not round exactly.
+        return gaps * gaps if power == 2 else gaps
+
     for span in (
         rows.values.spans(size) if rows.by_entries else backend.spans(len(rows), rows.width)
     ):
@@ -214,8 +218,8 @@ def moments(block: Block, centres: Centres, origin: Array, form: FixedPoint, pow
             points = rows.geometry.transformed(part.values)
             if rows.scales is not None:
                 points = points * part.for_each_entry(rows.scales[span])
-            values = replace(part, values=(points - origin[part.indices]) ** power)
+            values = replace(part, values=raised(points - origin[part.indices]))
         else:
-            values = (rows.points(span) - origin) ** power
+            values = raised(rows.points(span) - origin)
         totals = backend.accumulate(Rows(values, rows.weights_of(span)), form, totals, labels[span])
     return totals

@@ -22,10 +22,11 @@ from gpukm.algorithms.sampling import rows_at
 from gpukm.algorithms.scoring import ClusterCosts, cluster_costs
 from gpukm.algorithms.table_seeding import seed_rows
 from gpukm.algorithms.tabled import Relabelled, Tabled
-from gpukm.arrays import Array, namespace, to_host
+from gpukm.arrays import Array, converted, namespace, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.csr import dense, stack
 from gpukm.backends.curves import LINE, ROOT, Curve
+from gpukm.backends.ordering import least_by_label
 from gpukm.backends.rows import Rows
 from gpukm.data import Block, step
 from gpukm.records import record
@@ -60,7 +61,7 @@ class Columns(Tabled):
     numbers: Array
 
     def reader(self, block: Block) -> Callable[[slice], Array]:
-        return lambda span: block.values[span][:, self.numbers].astype("float64")
+        return lambda span: converted(block.values[span][:, self.numbers], "float64")
 
 
 def medoid_rule(nearest: Centres, metric: str, numbers: Array) -> Centres:
@@ -181,7 +182,7 @@ class MedoidSearch:
         problem, index = self.problem, self.problem.dataset.xp.asarray(numbers)
         pick = problem.dataset.run(rows_at, problem.geometry, index)
         unchanged = problem.geometry.spherical and problem.geometry.transform is None
-        values = (dense(pick.values) if unchanged else pick.points).astype(problem.dtype)
+        values = converted(dense(pick.values) if unchanged else pick.points, problem.dtype)
         return medoid_rule(problem.named(values), self.metric, index)
 
     def _judged(self, numbers: np.ndarray) -> Found:
@@ -235,8 +236,8 @@ def most_central(block: Block, centres: Centres, means: Array) -> tuple[Array, A
     costs = block.backend.paired(rows, means, labels)
     if rows.weights is not None:
         costs = xp.where(rows.weights > 0, costs, xp.inf)
-    least, numbers = xp.full(len(means), xp.inf), xp.full(len(means), _NO_ROW, dtype="int64")
-    xp.minimum.at(least, labels, costs)
+    least = least_by_label(costs, labels, len(means))
+    numbers = xp.full(len(means), _NO_ROW, dtype="int64")
     winners = xp.flatnonzero((costs == least[labels]) & (costs < xp.inf))
     xp.minimum.at(numbers, labels[winners], winners + block.offset)
     return least, numbers

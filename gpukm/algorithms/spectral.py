@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from gpukm.algorithms.affinity import Affinity
 from gpukm.algorithms.assignment import Centres, costs_of, labels_of
 from gpukm.algorithms.eigenvectors import lowest
-from gpukm.arrays import Array, namespace
+from gpukm.arrays import Array, namespace, row_sums
 from gpukm.backends import Backend
 from gpukm.data import Block, Csr, step
 from gpukm.data.steps import nothing
@@ -162,7 +162,7 @@ class Extension:
         if not self.unit_rows:
             return places
         xp = namespace(places)
-        lengths = xp.sqrt((places * places).sum(axis=1))[:, None]
+        lengths = xp.sqrt(row_sums(places * places))[:, None]
         return places / xp.where(lengths > 0, lengths, 1.0)
 
 

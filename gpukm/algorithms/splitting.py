@@ -16,6 +16,7 @@ from gpukm.algorithms.seeding import off_the_boundary
 from gpukm.arrays import Array, namespace, to_host
 from gpukm.backends.counter_rng import arrival_times, derive
 from gpukm.backends.fixed_point import FixedPoint
+from gpukm.backends.ordering import least_by_label
 from gpukm.data import Block, step
 from gpukm.data.steps import nothing
 from gpukm.records import record
@@ -231,7 +232,7 @@ def draw_in_each(
     masses = xp.ones(len(index)) if anchors is None else backend.paired(rows, anchors, own, index)
     if rows.weights is not None:
         masses *= rows.weights[index]
-    times, least = arrival_times(key, index + block.offset, masses), xp.full(len(parent), xp.inf)
-    xp.minimum.at(least, own, times)
+    times = arrival_times(key, index + block.offset, masses)
+    least = least_by_label(times, own, len(parent))
     won = xp.flatnonzero((times == least[own]) & (times < xp.inf))
     return _first_of_each(Pick.of(block, rows, len(parent), index[won], times[won], labels))

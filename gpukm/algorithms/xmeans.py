@@ -18,7 +18,7 @@ from gpukm.algorithms.progress import Progress
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.algorithms.scoring import ClusterCosts
 from gpukm.algorithms.splitting import split
-from gpukm.arrays import to_host
+from gpukm.arrays import converted, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.csr import Csr
 from gpukm.data import Block, step
@@ -147,6 +147,7 @@ def all_whole(block: Block) -> bool:
         block.values.trimmed().values[:, None] if isinstance(block.values, Csr) else block.values
     )
     tiles = (
-        values[span].astype("float64") for span in block.backend.spans(len(values), values.shape[1])
+        converted(values[span], "float64")
+        for span in block.backend.spans(len(values), values.shape[1])
     )
     return all(bool((tile == block.backend.xp.rint(tile)).all()) for tile in tiles)

@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from gpukm.arrays import Array
+from gpukm.arrays import Array, row_minima
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.backends.reference.medians import Split
@@ -58,7 +58,7 @@ class EntryBackend(ReferenceBackend, ABC):
             index = undecided[span]
             costs, errors = scorer.costs(index)
             # Costs are cut off at zero, and NaN rules nothing out.
-            possible = ~(costs - errors > xp.maximum((costs + errors).min(axis=1), 0.0)[:, None])
+            possible = ~(costs - errors > xp.maximum(row_minima(costs + errors), 0.0)[:, None])
             del costs, errors
             labels[index] = possible.argmax(axis=1)
             if len(tied := xp.flatnonzero(possible.sum(axis=1) > 1)):

@@ -1,6 +1,6 @@
 """Float64 scores by matrix product, with bounds on their errors. The reference filters by them."""
 
-from gpukm.arrays import Array, namespace
+from gpukm.arrays import Array, namespace, squared_lengths
 from gpukm.backends.rows import Rows
 from gpukm.divergences.linear_form import float64_noise
 
@@ -17,7 +17,7 @@ class Scorer:
         slopes, intercepts, noise = self.frame.form(centres)
         self.slopes, self.intercepts = slopes, intercepts[:, None]
         self.noise = float64_noise(rows.width)
-        self.spread = self.noise * self.xp.sqrt((slopes * slopes).sum(axis=1))
+        self.spread = self.noise * self.xp.sqrt(squared_lengths(slopes))
         self.slack = self.noise * abs(intercepts) + noise
         self._keeps_features = rows.values.size <= tile
 
@@ -33,7 +33,7 @@ class Scorer:
 
     def _features(self, index: slice | Array = slice(None)) -> tuple[Array, Array]:
         features = self.frame.rows(self.rows.points(index))
-        return features.T, self.xp.sqrt(self.xp.einsum("ij,ij->i", features, features))
+        return features.T, self.xp.sqrt(squared_lengths(features))
 
     def errors(self, lengths: Array) -> Array:
         """A bound on the error of each score."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpukm.arrays import Array, namespace
+from gpukm.arrays import Array, converted, namespace
 from gpukm.divergences.elastic import Elastic
 
 
@@ -14,7 +14,7 @@ class Series(NamedTuple):
 
     @classmethod
     def of(cls, rows: Array, geometry: Elastic) -> "Series":
-        values = namespace(rows).ascontiguousarray(rows, dtype="float64")
+        values = namespace(rows).ascontiguousarray(converted(rows, "float64"))
         return cls(values.reshape(len(rows), -1, geometry.channels), geometry.lengths(values))
 
     @property

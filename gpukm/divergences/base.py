@@ -5,13 +5,17 @@ import json
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, TypeVar
 
-from gpukm.arrays import Array, namespace, ordered_sum
+import numpy as np
+
+from gpukm.arrays import Array, converted, namespace, ordered_sum
 from gpukm.divergences.domain import REALS, Domain
 
 
 def as_float64(values: Array) -> Array:
     """`values` as a float64 array, on the device where they already are."""
-    return namespace(values).asarray(values, dtype="float64")
+    if (xp := namespace(values)) is np:
+        return np.asarray(values, dtype="float64")
+    return converted(xp.asarray(values), "float64")
 
 
 class Divergence(ABC):

@@ -125,6 +125,9 @@ class ndarray:  # noqa: N801 - CuPy's name
 
     def astype(self, dtype, order="K", *, copy=True):
         with np.errstate(all="ignore"):
+            if self.dtype != dtype:
+                unwrap(self)
+                return wrap(flushed(flushed(self._values).astype(dtype, order)), keep_order=True)
             converted = self._values.astype(dtype, order, copy=copy)
         return self if converted is self._values else self._rearranged(converted, keep_order=True)
 
@@ -146,8 +149,16 @@ class ndarray:  # noqa: N801 - CuPy's name
         return self._rearranged(self._values[unwrap_key(key)])
 
     def __setitem__(self, key, value):
+        target, key, value = unwrap(self), unwrap_key(key), unwrap_operand(value)
         with np.errstate(all="ignore"):
-            unwrap(self)[unwrap_key(key)] = unwrap_operand(value)
+            if isinstance(value, np.ndarray) and value.ndim:
+                if value.shape[0] == 1 and value.ndim > target[key].ndim:
+                    raise ValueError("Out shape is mismatched")  # NumPy would drop the axis.
+                if value.dtype != self.dtype:
+                    value = flushed(flushed(value).astype(self.dtype))
+            target[key] = value
+            if np.ndim(value) and any(isinstance(part, np.ndarray) for part in key):
+                _refuse_rival_writes(target[key], value)
 
     def fill(self, value):
         if np.ndim(unwrap_operand(value)):
@@ -174,6 +185,19 @@ class ndarray:  # noqa: N801 - CuPy's name
 class _Flags(dict):
     c_contiguous = property(lambda self: self["C_CONTIGUOUS"])
     f_contiguous = property(lambda self: self["F_CONTIGUOUS"])
+
+
+def flushed(values):
+    """With subnormal float32 numbers as zeros, which is how CuPy's kernels read and write them."""
+    if not isinstance(values, np.ndarray | np.generic) or values.dtype != np.float32:
+        return values
+    small = (abs(values) < np.finfo("float32").tiny) & (values != 0)
+    return np.where(small, np.copysign(np.float32(0), values), values) if small.any() else values
+
+
+def _refuse_rival_writes(written: np.ndarray, values: np.ndarray) -> None:
+    if not ((written == values) | (values != values)).all():
+        raise ValueError("An index repeats with different values. On a GPU any of them may win.")
 
 
 def wrap(values, keep_order=False) -> ndarray:

@@ -1,13 +1,20 @@
 """CuPy's functions, ufuncs and array methods, as tables over NumPy's.
 
-To add one, check its name and parameters in CuPy, then add a line or a word below.
+To add one, check its name and parameters in CuPy, then add a line or a word below. Some that CuPy
+has are left out or refused on purpose:
+
+- `einsum` takes longer to parse than a kernel to run, and makes row norms into matrix products.
+- `bincount` and `add.at` add floats in an order that changes from run to run.
+- `minimum.at` and `maximum.at` compare floats by `fminf` and `fmaxf`, which round to float32.
+- `power` does not round floats exactly, though `** 2` and `** 0.5` do.
 """
 
 import inspect
 
 import numpy as np
 
-from tests.emulator.array import SCALARS, ndarray, unwrap, unwrap_key, unwrap_operand, wrap
+from tests.emulator.array import SCALARS, flushed, ndarray, unwrap, unwrap_key, unwrap_operand, wrap
+from tests.emulator.elementwise import ElementwiseKernel
 from tests.emulator.machine import active
 
 # A parameter marked @ takes a device array, ~ a device array or a scalar, & a sequence of device
@@ -23,7 +30,7 @@ FUNCTIONS = {
     "argpartition": "@a kth axis=",
     "argsort": "@a axis= kind=",
     "array_equal": "@a1 @a2 equal_nan=",
-    "bincount": "@x @weights= minlength=",
+    "bincount": "@x * minlength=",
     "broadcast_to": "@array shape",
     "clip": "@a ~a_min ~a_max @out=",
     "column_stack": "&tup",
@@ -71,8 +78,8 @@ FUNCTIONS = {
     "where": "@condition ~x ~y",
 }
 
-SYNCHRONISING = {"bincount", "flatnonzero", "nonzero", "unique"}
-"""The size of their result depends on the data, so the host waits for it."""
+SYNCHRONISING = {"bincount": 2, "flatnonzero": 1, "nonzero": 1, "unique": 2}
+"""The size of their result depends on the data, so the host waits for it so many times."""
 
 METHODS = """all any argmax argmin argpartition argsort cumsum dot max mean min nonzero prod repeat
     round searchsorted squeeze std sum swapaxes take var"""
@@ -83,12 +90,8 @@ UFUNCS = """abs absolute add bitwise_and bitwise_or bitwise_xor ceil copysign co
     minimum multiply negative nextafter not_equal positive power reciprocal remainder right_shift
     rint sign signbit sin sqrt square subtract true_divide"""
 
-SCATTER_TYPES = {
-    "add": ("int32", "int64", "uint32", "uint64", "float16", "float32", "float64"),
-    "maximum": ("int32", "int64", "uint32", "uint64", "float32", "float64"),
-    "minimum": ("int32", "int64", "uint32", "uint64", "float32", "float64"),
-}
-"""The ufuncs that have `at`, and the types for which they do."""
+_SCATTERS, _SCATTER_TYPES = ("add", "maximum", "minimum"), ("int32", "int64", "uint32", "uint64")
+"""The ufuncs that have `at`, and the types for which it can be trusted."""
 
 _ARITHMETIC = {
     "add": "add",
@@ -138,6 +141,9 @@ def _always_stable(sort):
     def stable(a, axis=-1, kind=None):
         if kind not in (None, "stable"):
             raise ValueError("kind can only be None or 'stable'")
+        if a.ndim == 1 and a.dtype.kind == "f":  # A radix sort, which puts negative NaNs first.
+            order = np.lexsort([a, ~(np.isnan(a) & np.signbit(a))])
+            return order if sort is np.argsort else a[order]
         return sort(a, axis, kind="stable")
 
     return stable
@@ -189,8 +195,8 @@ def _function(name: str, parameters: str, implementation):
             values = {key: v if v is None else converters[key](v) for key, v in given.items()}
         except TypeError as error:
             raise TypeError(f"cupy.{name}: {error}") from None
-        if name in SYNCHRONISING or (name == "repeat" and isinstance(given["repeats"], ndarray)):
-            active().synchronisations += 1
+        by_counts = name == "repeat" and isinstance(given["repeats"], ndarray)
+        active().synchronisations += SYNCHRONISING.get(name, by_counts)
         positional = [values.pop(key) for key in required]
         result = _compute(implementation, *positional, **values)
         return result if given.get("out") is None else given["out"]
@@ -209,28 +215,28 @@ class _Ufunc:
     def __call__(self, *operands, out=None, dtype=None):
         if len(operands) == self._numpy.nin + 1:
             *operands, out = operands
-        values = [unwrap_operand(operand) for operand in operands]
+        values = [flushed(unwrap_operand(operand)) for operand in operands]
+        float_power = self._numpy is np.power and np.result_type(*values).kind == "f"
+        if float_power and (np.ndim(values[1]) or values[1] not in (2, 0.5)):
+            raise TypeError("cupy.power does not round exactly")
         if out is None:
-            return _compute(self._numpy, *values, dtype=dtype)
-        _compute(self._numpy, *values, out=unwrap(out), dtype=dtype)
+            return _compute(lambda: flushed(self._numpy(*values, dtype=dtype)))
+        _compute(self._numpy, *values, out=(target := unwrap(out)), dtype=dtype)
+        target[...] = flushed(target)
         return out
 
     def at(self, a, indices, b):
-        if self.__name__ not in SCATTER_TYPES:
+        if self.__name__ not in _SCATTERS:
             raise NotImplementedError(f"`cupy.{self.__name__}.at` is not supported")
-        if a.dtype.name not in SCATTER_TYPES[self.__name__]:
+        if a.dtype.name not in _SCATTER_TYPES:
             raise TypeError(f"cupy.{self.__name__}.at does not support {a.dtype}")
         _compute(self._numpy.at, unwrap(a), unwrap_key(indices), a.dtype.type(unwrap_operand(b)))
-
-
-def einsum(subscripts, *operands, optimize=False):
-    return _compute(np.einsum, subscripts, *map(unwrap, operands), optimize=optimize)
 
 
 norm = _function("linalg.norm", "@x ord= axis= keepdims=", np.linalg.norm)
 
 ROUTINES = {
-    "einsum": einsum,
+    "ElementwiseKernel": ElementwiseKernel,
     **{name: _Ufunc(name) for name in UFUNCS.split()},
     **{
         name: _function(name, parameters, _UNLIKE_NUMPY.get(name) or getattr(np, name))

@@ -1,6 +1,6 @@
 """The stand-in for CuPy refuses what CuPy refuses, and counts what costs time on a GPU."""
 
-import functools
+import importlib
 import inspect
 import os
 import pickle
@@ -50,12 +50,35 @@ def test_what_cupy_refuses_is_refused(xp, mistake):
 
 
 @pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda xp, x: xp.add.at(x, 0, 1.0),
+        lambda xp, x: xp.minimum.at(x, 0, 0.1),
+        lambda xp, x: xp.bincount(x[0].astype(int), weights=x[1]),
+        lambda xp, x: x**3,
+        lambda xp, x: x.__setitem__(xp.asarray([0, 0]), x.copy()),
+        lambda xp, x: x.__setitem__(0, x[1:]),
+    ],
+)
+def test_what_a_gpu_does_otherwise_than_numpy_is_refused(xp, mistake):
+    with pytest.raises((TypeError, ValueError)):
+        mistake(xp, xp.asarray(HOST))
+
+
+def test_subnormal_float32_numbers_are_flushed_but_not_in_copies(cuda):
+    small = cuda.asarray(np.full(1, 1e-40, "float32"))
+    assert small.copy().get()[0] > 0
+    assert small.astype("float64").tolist() == (small * 2).tolist() == [0]
+    assert cuda.full(1, 1e-40).astype("float32").tolist() == [0]
+
+
+@pytest.mark.parametrize(
     "expression",
     [
         lambda xp, x: np.float64(2) * x - 1 / (x + np.float32(1)) ** 2,
         lambda xp, x: (np.float64(1) < x) & ~(x == 4),
         lambda xp, x: (x.view(xp.uint64) >> np.uint64(52)) ^ 3,
-        lambda xp, x: x.T @ x + xp.einsum("ij,ik->jk", x, x),
+        lambda xp, x: x.T @ x,
         lambda xp, x: x[x.argmax(axis=0), [0, 1, 2]],
         lambda xp, x: x[x > 2],
         lambda xp, x: x[1, 2],
@@ -64,7 +87,7 @@ def test_what_cupy_refuses_is_refused(xp, mistake):
         lambda xp, x: x.cumsum(axis=1),
         lambda xp, x: xp.ldexp(*xp.frexp(x)),
         lambda xp, x: xp.take_along_axis(x, xp.argsort(-x, axis=1), axis=1),
-        lambda xp, x: xp.bincount(x[0].astype(int), weights=x[1], minlength=5),
+        lambda xp, x: xp.bincount(x[0].astype(int), minlength=5),
         lambda xp, x: xp.lexsort(xp.stack([-x[0], x[1] // 2])),
         lambda xp, x: xp.broadcast_to(x[0], (4, 3)).clip(1, None),
         lambda xp, x: xp.diff(xp.arange(2, 9, 3), prepend=0),
@@ -79,7 +102,7 @@ def test_results_are_numpys_and_stay_on_the_device(xp, expression):
 
 
 def test_views_share_memory(machine, xp):
-    x = xp.zeros((2, 3))
+    x = xp.zeros((2, 3), "int64")
     corner = x.T[2, 1]
     corner += 7
     xp.add.at(x.reshape(-1), xp.asarray([0, 0]), 1)
@@ -174,8 +197,7 @@ def test_the_stand_in_offers_only_what_cupy_has():
     cupy = pytest.importorskip("cupy")
     for path, module in modules.stand_ins().items():
         if path.startswith("cupy"):
-            real = functools.reduce(getattr, path.split(".")[1:], cupy)
-            assert public_names(module) <= public_names(real)
+            assert public_names(module) <= public_names(importlib.import_module(path)), path
     stand_in = modules.stand_ins()["cupy"]
     assert public_names(stand_in.ndarray) <= public_names(cupy.ndarray)
     assert public_names(stand_in.cuda.Device) <= public_names(cupy.cuda.Device)

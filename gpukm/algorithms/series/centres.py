@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gpukm.algorithms.assignment import Centres, costs_of, labels_of
 from gpukm.algorithms.tabled import Tabled
-from gpukm.arrays import Array
+from gpukm.arrays import Array, row_minima
 from gpukm.backends import Backend
 from gpukm.backends.series import Pairs, Series
 from gpukm.data import Block
@@ -98,7 +98,7 @@ class Warped(Tabled):
         for span in self.spans(block):
             series = Series.of(block.values[span], self.geometry)
             table = self._pruned_table(block.backend, series, centres, stride)
-            labels[span, 0], costs[span, 0] = table.argmin(axis=1), table.min(axis=1)
+            labels[span, 0], costs[span, 0] = table.argmin(axis=1), row_minima(table)
         return labels, costs
 
     def _pruned_table(

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from gpukm.arrays import Array
+from gpukm.arrays import Array, converted
 from gpukm.backends.cuda import structs, tiling
 from gpukm.backends.cuda.kernels import Kernels, Struct
 from gpukm.backends.rows import Rows
@@ -22,7 +22,7 @@ class SparseScorer:
         labels = xp.zeros(count, dtype="int32")
         if not self.fast:
             return labels, xp.arange(count)
-        slopes, found = self.slopes.astype("float32", order="C"), []
+        slopes, found = xp.ascontiguousarray(converted(self.slopes, "float32")), []
         for start in range(0, count, tiling.LONGEST_SPAN):
             span = slice(start, min(start + tiling.LONGEST_SPAN, count))
             numbers, size = xp.empty(span.stop - start, dtype="int32"), xp.zeros(1, dtype="int32")
