@@ -222,6 +222,7 @@ def test_a_stream_is_read_once_and_a_lazy_frame_is_explained():
 
 def test_a_large_array_goes_to_the_card_in_pieces(cuda, monkeypatch):
     monkeypatch.setattr("gpukm.backends.cuda.backend._PIECE_BYTES", 200)
+    monkeypatch.setattr("gpukm.backends.cuda.feeder._BYTES_WORTH_A_THREAD", 60)
     assert_identical(
         fit(X, 3, "cuda", X[:, 0], max_iter=2), fit(cuda.asarray(X), 3, "cuda", X[:, 0], max_iter=2)
     )

@@ -11,13 +11,20 @@ from gpukm.arrays import Array
 from gpukm.backends.csr import Csr, arrays_of
 from gpukm.backends.cuda.card import Card
 
+_COPYING_THREADS, _BYTES_WORTH_A_THREAD = 4, 2**22
+"""One thread copies host memory several times more slowly than the bus can carry it."""
+
 
 class Feeder:
-    """While block i is at work, a thread copies block i + 1 into a pinned buffer and sends it."""
+    """While block i is at work, threads copy block i + 1 into a pinned buffer and send it.
+
+    A Feeder serves one call of `feed`.
+    """
 
     def __init__(self, card: Card) -> None:
         self._card, self._xp = card, card.xp
         self._copies = self._xp.cuda.Stream(non_blocking=True)
+        self._copiers = ThreadPoolExecutor(_COPYING_THREADS, "gpukm copier")
         self._pinned: dict[tuple[int, int], np.ndarray] = {}
         self._sent: list[Any] = [None, None]
         """For each of the two sets of pinned buffers, the end of its last copy."""
@@ -36,6 +43,7 @@ class Feeder:
                     del matrix
             finally:  # No memory may go back to the pool while a copy can still write to it.
                 thread.shutdown()
+                self._copiers.shutdown()
                 self._copies.synchronize()
 
     def _order(
@@ -60,10 +68,18 @@ class Feeder:
             for number, (source, target) in enumerate(zip(sources, targets, strict=True)):
                 staged = self._buffer((side, number), source.nbytes)
                 staged = staged.view(source.dtype).reshape(source.shape)
-                staged[...] = source
+                self._stage(staged, source)
                 target.set(staged, stream=self._copies)
             self._sent[side] = self._copies.record()
             return self._sent[side]
+
+    def _stage(self, staged: np.ndarray, source: np.ndarray) -> None:
+        count = min(_COPYING_THREADS, source.nbytes // _BYTES_WORTH_A_THREAD)
+        if count < 2:
+            staged[...] = source
+        else:
+            shares = np.array_split(staged, count), np.array_split(source, count)
+            list(self._copiers.map(np.copyto, *shares))
 
     def _buffer(self, name: tuple[int, int], size: int) -> np.ndarray:
         if name not in self._pinned or len(self._pinned[name]) < size:
