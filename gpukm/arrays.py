@@ -59,6 +59,13 @@ def row_minima(table: Array) -> Array:
     return device_loops.fold_rows("least", table) if _has_short_rows(table) else table.min(axis=-1)
 
 
+def sums_by_label(values: Array, labels: Array, count: int) -> Array:
+    """A weighted `bincount` that is the same in every run. A GPU makes a row for each label."""
+    if (xp := namespace(values)) is np:
+        return np.bincount(labels, values, count)
+    return xp.where(labels == xp.arange(count)[:, None], values, 0.0).sum(axis=1)
+
+
 def _has_short_rows(table: Array) -> bool:
     if not on_device(table) or table.dtype != np.float64:
         return False

@@ -1,7 +1,8 @@
 """Lloyd's algorithm where only inner products are known (Dhillon, Guan and Kulis, KDD 2004).
 
 A centre has no coordinates. Its products with the rows are a sum of rows of the Gram matrix, which
-is kept up to date from the rows that move. The matrix stays on its device.
+is kept up to date from the rows that move. The matrix, the products and the labels stay on
+their device, and the host sees only a few numbers for each cluster.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import numpy as np
 from gpukm.algorithms.history import Course
 from gpukm.algorithms.lloyd import LloydRules, cost_settled
 from gpukm.algorithms.table_seeding import seed_rows
-from gpukm.arrays import Array, to_host
+from gpukm.arrays import Array, namespace, sums_by_label, to_host
 from gpukm.backends import Backend
 from gpukm.data import Csr
 
@@ -28,6 +29,15 @@ class Partition(NamedTuple):
     course: Course
 
 
+class _Centres(NamedTuple):
+    """An empty cluster has NaN for all three."""
+
+    weights: np.ndarray
+    products: Array
+    """With each row."""
+    squares: np.ndarray
+
+
 @dataclass
 class Gram:
     """Rows by their products with each other. `width` is what a `relative` tol is divided by."""
@@ -38,8 +48,10 @@ class Gram:
     width: int
 
     def __post_init__(self) -> None:
-        each = self.backend.xp.arange(len(self.matrix))
-        self.diagonal = to_host(self.matrix[each, each])
+        xp = self.backend.xp
+        self._each, self._weights = xp.arange(len(self.matrix)), xp.asarray(self.weights)
+        self._diagonal = self.matrix[self._each, self._each]
+        self.diagonal = to_host(self._diagonal)
 
     def costs_from(self, places: np.ndarray) -> np.ndarray:
         products = to_host(self.matrix[self.backend.xp.asarray(places)])
@@ -51,9 +63,12 @@ class Gram:
         return self.costs_from(seeds).argmin(axis=0)
 
     def products(self, shares: Csr) -> np.ndarray:
+        return to_host(self._products(self.backend.put(shares)))
+
+    def _products(self, shares: Csr) -> Array:
         products = self.backend.xp.zeros((len(shares), len(self.matrix)))
-        self.backend.add_product(products, self.backend.put(shares), self.matrix)
-        return to_host(products)
+        self.backend.add_product(products, shares, self.matrix)
+        return products
 
     def lloyd(
         self,
@@ -62,19 +77,21 @@ class Gram:
         rules: LloydRules,
         on_iteration: Callable[[], object] = lambda: None,
     ) -> Partition:
-        w, each = self.weights, np.arange(len(labels))
-        sums = self.products(by_cluster(labels, each, w, k, len(w)))
-        spread = 0.5 * (w @ self.diagonal - w @ sums.sum(axis=0) / w.sum()) / w.sum()
-        centres, costs, movements, reason = self._centres(sums, labels), [], [], ""
+        xp, w, total = self.backend.xp, self._weights, self.weights.sum()
+        own, weighted_squares = xp.asarray(labels), self.weights @ self.diagonal
+        sums = self._products(by_cluster(own, self._each, w, k, len(w)))
+        spread = 0.5 * (weighted_squares - self.weights @ to_host(sums.sum(axis=0)) / total) / total
+        centres, costs, movements, reason = self._centres(sums, own), [], [], ""
         while not reason:
-            new, own = self._assigned(*centres)
-            costs.append(float((w * own).sum()))
-            moved = np.flatnonzero(new != labels)
-            clusters, amounts = np.append(new[moved], labels[moved]), np.append(w[moved], -w[moved])
-            sums += self.products(by_cluster(clusters, np.tile(moved, 2), amounts, k, len(w)))
-            before, labels, centres = centres, new, self._centres(sums, new)
-            across = self._centres(before[0] * np.bincount(new, w, k)[:, None], new)[1]
-            shifts = np.nan_to_num(before[1] + centres[1] - 2 * across).clip(0.0)
+            new, row_costs = self._assigned(centres)
+            costs.append(float((w * row_costs).sum()))
+            moved = xp.flatnonzero(new != own)
+            clusters = xp.concatenate([new[moved], own[moved]])
+            amounts = xp.concatenate([w[moved], -w[moved]])
+            sums += self._products(by_cluster(clusters, xp.tile(moved, 2), amounts, k, len(w)))
+            before, own, centres = centres, new, self._centres(sums, new)
+            across = self._mean_products(before.products, new, centres.weights)
+            shifts = np.nan_to_num(before.squares + centres.squares - 2 * across).clip(0.0)
             movements.append(np.sqrt(shifts.max()) if len(moved) else 0.0)
             on_iteration()
             if not len(moved):
@@ -83,8 +100,8 @@ class Gram:
                 reason = rules.convergence
             elif len(costs) == rules.max_iter:
                 reason = "max_iter"
-        cost = 0.5 * (w @ self.diagonal - np.nansum(np.bincount(labels, w, k) * centres[1]))
-        return Partition(labels, cost, reason, Course(np.array(costs), np.array(movements)))
+        cost = 0.5 * (weighted_squares - np.nansum(centres.weights * centres.squares))
+        return Partition(to_host(own), cost, reason, Course(np.array(costs), np.array(movements)))
 
     def best(self, runs: list[Partition]) -> Partition:
         """The first of the best. Rounding must not choose among numberings of the same clusters."""
@@ -92,25 +109,31 @@ class Gram:
         bar = min(run.cost for run in runs) + 16 * rounding
         return next(run for run in runs if run.cost <= bar)
 
-    def _centres(self, sums: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Their products with the rows, and their squared lengths; NaN for an empty cluster."""
-        totals = np.bincount(labels, self.weights, len(sums))
-        totals = np.where(totals > 0, totals, np.nan)
-        products = sums / totals[:, None]
-        own = products[labels, np.arange(len(labels))]
-        return products, np.bincount(labels, self.weights * own, len(sums)) / totals
+    def _centres(self, sums: Array, labels: Array) -> _Centres:
+        weights = to_host(sums_by_label(self._weights, labels, len(sums)))
+        weights = np.where(weights > 0, weights, np.nan)
+        products = sums / self.backend.xp.asarray(weights)[:, None]
+        return _Centres(weights, products, self._mean_products(products, labels, weights))
 
-    def _assigned(self, products: np.ndarray, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _mean_products(self, products: Array, labels: Array, weights: np.ndarray) -> np.ndarray:
+        """Of each centre with the mean of the rows that have its label."""
+        own = self._weights * products[labels, self._each]
+        return to_host(sums_by_label(own, labels, len(weights))) / weights
+
+    def _assigned(self, centres: _Centres) -> tuple[Array, Array]:
         """Labels and costs. An empty cluster takes the farthest row that is off its centre."""
-        scores = 0.5 * squares[:, None] - products
-        scores[np.isnan(squares)] = np.inf
+        xp, k = self.backend.xp, len(centres.squares)
+        scores = xp.asarray(0.5 * centres.squares)[:, None] - centres.products
+        for j in np.flatnonzero(np.isnan(centres.squares)):
+            scores[j] = np.inf
         labels = scores.argmin(axis=0)
-        costs = np.maximum(0.5 * self.diagonal + scores[labels, np.arange(len(labels))], 0.0)
-        empty = np.flatnonzero(np.bincount(labels, minlength=len(squares)) == 0)
-        apart = np.where(costs > _ON_ITS_CENTRE * abs(self.diagonal), costs, 0.0)
-        for j in empty:
-            if apart[row := apart.argmax()] > 0:
-                labels[row], apart[row] = j, 0.0
+        costs = xp.maximum(0.5 * self._diagonal + scores[labels, self._each], 0.0)
+        sizes = to_host(sums_by_label(xp.ones(len(labels)), labels, k))
+        if not sizes.all():
+            apart = xp.where(costs > _ON_ITS_CENTRE * abs(self._diagonal), costs, 0.0)
+            for j in np.flatnonzero(sizes == 0):
+                if apart[row := int(apart.argmax())] > 0:
+                    labels[row], apart[row] = j, 0.0
         return labels, costs
 
 
@@ -122,12 +145,11 @@ def _settled(rules: LloydRules, costs: list[float], shifts: np.ndarray, spread: 
     return bool(0.5 * shifts.sum() < rules.tol * spread)
 
 
-def by_cluster(
-    labels: np.ndarray, columns: np.ndarray, values: np.ndarray, k: int, width: int
-) -> Csr:
+def by_cluster(labels: Array, columns: Array, values: Array, k: int, width: int) -> Csr:
     """The matrix that has each value in the row of its label."""
-    order = np.argsort(labels, kind="stable")
-    starts = np.append(0, np.bincount(labels, minlength=k).cumsum())
+    xp = namespace(labels)
+    order = xp.argsort(labels, kind="stable")
+    starts = xp.searchsorted(labels[order], xp.arange(k + 1))
     return Csr(starts, columns[order].astype("int32"), values[order], width)
 
 
