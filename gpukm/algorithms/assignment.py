@@ -133,7 +133,7 @@ def descend(
     most: int,
     on_iteration: Callable[[], object],
 ) -> Descent | None:
-    """The back end's `descend`, if the block is all `size` rows. The labels go by `centres.number`."""
+    """The back end's `descend`, if the block has all `size` rows. Its labels become `centres`'."""
     if len(block) < size or len(centres) == 1:
         return None
     rows = block.rows(centres.geometry)

@@ -121,7 +121,7 @@ class Problem:
 
     def stored(self, points: Array) -> Array:
         """Points in the form in which a model keeps its centres."""
-        return self.geometry.points(points).astype(self.dtype)
+        return self.geometry.stored(points, self.dtype)
 
     def update(self, centres: Centres, halt: Array | None = None) -> Update:
         """One step of Lloyd's algorithm: assign every row, and find each cluster's best centre."""

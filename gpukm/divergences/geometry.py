@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
-from gpukm.arrays import Array, namespace, squared_lengths
+import numpy as np
+
+from gpukm.arrays import Array, converted, namespace, squared_lengths
 from gpukm.divergences.base import Divergence, as_float64, get
 from gpukm.divergences.builtin import Separable, SquaredEuclidean, over
 from gpukm.divergences.domain import REALS, Domain
@@ -150,6 +152,11 @@ class Geometry:
             return points
         # Centres are of about unit length, so this needs none of the care that `lengths` takes.
         return over(points, namespace(points).sqrt((points * points).sum(axis=-1)))
+
+    def stored(self, points: Array, dtype: np.dtype) -> Array:
+        """Points in the form in which a model keeps its centres, as a new array."""
+        found = converted(self.points(points), dtype)
+        return found.copy() if found is points else found
 
     def cost(self, rows: Array, centres: Array) -> Array:
         """The divergence that the assignment minimises, between points."""

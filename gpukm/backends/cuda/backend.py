@@ -189,7 +189,7 @@ class CudaBackend(CudaTables, CudaWarping, EntryBackend):
         geometry = rows.geometry
         if not (self.fast and is_native(geometry)) or rows.sparse or len(rows) > self._span:
             return None
-        points = geometry.points(centres.astype("float64", order="C"))
+        points = geometry.stored(self.xp.ascontiguousarray(centres), np.dtype("float64"))
         if not (frame := rows.frame(points)).centred:
             return None
         copy = self._half_copy(rows, frame)

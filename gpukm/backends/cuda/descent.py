@@ -29,6 +29,7 @@ STATE = np.dtype(
     ],
     align=True,
 )
+STATE_HALT = 4 * (tiling.LISTS + 2)
 QUEUE_DEPTH = 10
 _MOST_FIGURES = 2**22
 
@@ -85,7 +86,7 @@ class Descender:
     ) -> object:
         """The result holds further arrays that the script uses."""
         kernels, rows, geometry = self._kernels, self._rows, frame.geometry
-        halt, labels = self._state[STATE.fields["halt"][1] :], kernels.xp.empty(len(rows), "int32")
+        halt, labels = self._state[STATE_HALT:], kernels.xp.empty(len(rows), "int32")
         tiles = tiling.tiles_for(self._card, *points.shape) if copy else None
         packed = kernels.pack_centres(frame, points, tiles)
         cascade = Cascade(kernels, rows, labels, halt, self._state)

@@ -153,7 +153,7 @@ class Kernels:
         batch = tiling.share(self.card, len(rows), warps, max(1, 256 // (rows.width + 7)), 128)
         moves = structs.membership(labels, previous, halt, batch, halt is not None)
         arguments = structs.rows(rows), structs.fixed_point(number_format), moves
-        # Each block ends by adding all its shared totals, so there are no more than can run at once.
+        # Each block ends by adding all its shared totals, so start only those that run at once.
         items = (
             min(len(rows), 3 * self.card.multiprocessors * warps * batch) if shared else len(rows)
         )
@@ -253,7 +253,7 @@ class Kernels:
         found: tuple[Array, Struct],
         *arguments: Array | Struct | None,
     ) -> None:
-        """`found` is the lengths and the shortlists. Then come the halt flag, labels and two lists."""
+        """`found` is the lengths and shortlists; `arguments`, the halt flag, labels and 2 lists."""
         segment = tiling.share(self.card, len(rows), 1, 32, 4096)
         given = *_scan_arguments(rows, frame, centres, centres.bounds[2]), *found, np.int32(segment)
         shape = -(-len(rows) // segment), LARGE_BLOCK

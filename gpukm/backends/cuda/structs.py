@@ -95,7 +95,7 @@ def row_lists(numbers: Array, sizes: Array) -> list[np.ndarray]:
 
 
 def bounds(tables: Array, count: int) -> tuple[np.ndarray, ...]:
-    """Those of `count` centres in float32, float32 and float64, which fill `tables` between them."""
+    """Those of `count` centres in float32, float32 and float64, which together fill `tables`."""
     start = tables.data.ptr
     return tuple(
         np.array((start + count * first, start + count * (first + 2 * size)), _BOUNDS)

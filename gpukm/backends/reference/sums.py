@@ -90,7 +90,7 @@ class Sums(Costs):
         means = geometry.unlift(averages)
         if xp is not np or np.count_nonzero(weights > 0) < len(weights):  # A GPU is not asked.
             means = xp.where(weights[:, None] > 0, means, centres)
-        stored = geometry.points(means).astype(dtype)
+        stored = geometry.stored(means, dtype)
         if geometry.spherical:
             moved = (weights > 0) & (means != 0).any(axis=1)
             stored = xp.where(moved[:, None], stored, centres)
@@ -130,7 +130,7 @@ class Sums(Costs):
     ) -> Descent | None:
         """Up to `most` plain iterations without the host, where a back end can do that.
 
-        `known` is some earlier labels and their totals. `on_iteration` is called for all but the last.
+        `known` is earlier labels and their totals. `on_iteration` follows all but the last.
         """
         return None
 

@@ -1,11 +1,13 @@
 """Every kernel, for every functor, builds with NVRTC for six architectures and spills nothing."""
 
+from itertools import product
+
 import pytest
 
 from bench.gpu_check import kernel_names
 from gpukm import divergences
-from gpukm.backends.cuda import compiler
-from gpukm.backends.cuda.kernels import FUNCTORS
+from gpukm.backends.cuda import compiler, tiling
+from gpukm.backends.cuda.kernels import FUNCTORS, hopper_defines
 from gpukm.divergences import base
 
 ARCHITECTURES = "sm_75", "sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"
@@ -23,18 +25,35 @@ VARIANTS = {
     "gradient_sums.cu": WITH_GRADIENTS,
     "pack_rows.cu": WITH_GRADIENTS,
     "survey.cu": WITH_GRADIENTS,
+    "recheck.cu": WITH_GRADIENTS,
+    "pack_centres.cu": (*WITH_GRADIENTS, "L1"),
+    "update_centres.cu": tuple(FUNCTORS.values()),
+    "review_centres.cu": tuple(FUNCTORS.values()),
 }
+HOPPER_MEMORY = 227 * 1024
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("file", FILES)
+def variants(file, architecture):
+    if file == "assign_hopper.cu":
+        shapes = product(tiling.HOPPER, (2, 13, 17, 34, 97)) if architecture == "sm_90a" else ()
+        return [hopper_defines(t, tiling.rings(t, width, HOPPER_MEMORY)[0]) for t, width in shapes]
+    if file == "assign_narrow.cu":
+        pairs = zip(WITH_GRADIENTS, (3, 2, 4, 3, 4), strict=True)
+        return [(f"DIVERGENCE={name}", f"WIDTH={width}") for name, width in pairs]
+    return [(f"DIVERGENCE={name}",) for name in VARIANTS.get(file, ())] or [()]
+
+
+@pytest.mark.parametrize(
+    ("file", "architecture"), [pair for pair in product(FILES, ARCHITECTURES) if variants(*pair)]
+)
 def test_compiles_without_spills_or_warnings(nvrtc, monkeypatch, request, file, architecture):
     monkeypatch.setenv("GPUKM_CACHE_DIR", str(request.config.rootpath / "build" / "cubins"))
-    for defines in [(f"DIVERGENCE={name}",) for name in VARIANTS.get(file, ())] or [()]:
+    for defines in variants(file, architecture):
         cubin = compiler.compile_kernels(file, defines, architecture)
         assert cubin.path.read_bytes().startswith(b"\x7fELF")
         assert cubin.spilled_bytes == 0, cubin.log
         assert "warning" not in cubin.log
+        assert "serialized" not in cubin.log  # What ptxas says when wgmma cannot overlap.
 
 
 def test_every_built_in_divergence_has_a_functor():
