@@ -48,13 +48,17 @@ def dense_kernels(cupy: Any, d: int) -> None:
     inputs = cycle([("float32", None), ("float64", None), ("float32", weights), ("float16", None)])
     for settings, (dtype, sample_weight) in zip(DENSE_FITS, inputs, strict=False):
         rows, given = cupy.asarray(X.astype(dtype)), {"sample_weight": sample_weight}
-        k = CLUSTERS if "init" not in settings else 4  # Each seed takes a dozen launches.
-        fit("GeneralizedKMeans", rows, given, n_clusters=k, **settings).nearest(rows, m=2)
+        fit("GeneralizedKMeans", rows, given, n_clusters=CLUSTERS, **settings).nearest(rows, m=2)
 
     # A race needs a shared buffer that is used twice, which takes several tiles of centres.
     # Widened, the longest rows no longer fit in shared memory, and nor do the totals.
     for copies in 1, 3:
         fit("GeneralizedKMeans", cupy.asarray(np.tile(X, copies)), n_clusters=MANY_CLUSTERS)
+
+    # The last seeds come in batches. Sparse rows go by dense tiles under this rule, and are screened.
+    fit("GeneralizedKMeans", cupy.asarray(X), n_clusters=MANY_CLUSTERS, init="k-means++")
+    screened = {"divergence": "kl", "centroid": "dual", "init": "k-means++"}
+    fit("GeneralizedKMeans", sparse.csr_array(X), **screened)
 
 
 def estimators(cupy: Any) -> None:

@@ -11,6 +11,7 @@ from operator import add
 import numpy as np
 
 from gpukm.algorithms.coverage import Seeds, coverage, draw_by_cost
+from gpukm.algorithms.sampling import Pick
 from gpukm.arrays import Array, to_host
 from gpukm.backends.fixed_point import UNIT_WEIGHTS, FixedPoint
 from gpukm.backends.rows import Rows
@@ -41,19 +42,27 @@ def next_seeds(
     pick = dataset.run(draw_by_cost, seeds, key, size * tries)
     if not len(pick):
         return pick.points
-    trials, xp = as_seeds(pick.points), dataset.xp
+    trials = as_seeds(pick.points)
     gains = to_host(dataset.run(shared_gains, seeds, trials))
     # Rounded, so that the order of the sums cannot settle a tie.
     ranks = -(gains / (gains.max() or 1.0)).astype("float32")
-    best = xp.asarray(ranks.argsort(kind="stable")[: max(1, min(size, np.count_nonzero(gains)))])
-    costs = dataset.backend.pairwise(pick.take(best).rows, trials[best], "float64", False)
-    taken_by, kept = (
-        np.tril(to_host(costs < pick.notes[best, 1:] * (1 - 1e-6)), -1),
-        np.ones(len(best), bool),
-    )
+    best = ranks.argsort(kind="stable")[: max(1, min(size, np.count_nonzero(gains)))]
+    taken_by, kept = _taken_by_better(dataset, pick, trials, best), np.ones(len(best), bool)
     for trial in np.flatnonzero(taken_by.any(axis=1)):
         kept[trial] = not (taken_by[trial] & kept).any()
-    return trials[best[xp.asarray(kept)]]
+    return trials.take(dataset.xp.asarray(best[kept]), axis=0)
+
+
+def _taken_by_better(dataset: Dataset, pick: Pick, trials: Array, best: np.ndarray) -> np.ndarray:
+    """For each of the `best` trials, a mask of the earlier ones that would take its row."""
+    taken = np.tri(len(best), k=-1, dtype=bool)
+    if len(best) > 1:
+        xp, (own, better) = dataset.xp, (best[places] for places in taken.nonzero())
+        present = to_host(pick.notes)[own, 1]
+        pairs = xp.asarray(better.astype("int32")), xp.asarray(own)
+        costs = to_host(dataset.backend.paired(pick.rows, trials, *pairs))
+        taken[taken.nonzero()] = costs < present * (1 - 1e-6)
+    return taken
 
 
 @step(add)
@@ -61,9 +70,10 @@ def shared_gains(block: Block, seeds: Seeds, trials: Array) -> Array:
     """How far each trial would lower the cost of the rows that are nearest to it."""
     backend, rows = block.backend, block.rows(seeds.geometry)
     labels = backend.assign(rows, trials)
-    gains = backend.xp.maximum(
-        coverage(block, seeds).costs - backend.paired(rows, trials, labels), 0.0
-    )
+    closest, costs = coverage(block, seeds).costs, backend.paired(rows, trials, labels)
+    if (sums := backend.gains_by_label(rows, closest, costs, labels, len(trials))) is not None:
+        return sums
+    gains = backend.xp.maximum(closest - costs, 0.0)
     if rows.weights is not None:
         gains *= rows.weights
     # In fixed point, since a GPU would add floats in an order that changes from run to run.

@@ -1,11 +1,11 @@
 """Each row's cost under its nearest seed, kept up to date while seeds are added."""
 
-from dataclasses import dataclass
 from operator import add
 
 from gpukm.algorithms.sampling import Pick, race
-from gpukm.arrays import Array, namespace
+from gpukm.arrays import Array
 from gpukm.backends.fixed_point import FixedPoint
+from gpukm.backends.reference.draws import Covered
 from gpukm.data import Block, step
 from gpukm.data.steps import nothing
 from gpukm.divergences.geometry import Geometry
@@ -25,49 +25,22 @@ class Seeds:
     """No row counts as costing more. It may only fall from one step to the next."""
 
 
-@dataclass
-class Coverage:
-    """What a block knows about the first `count` seeds."""
-
-    count: int
-    costs: Array
-    owners: Array
-    reached: Array | None = None
-    """From screening the trials for the next seed: the rows that each might take."""
-
-    def rows_reached_by(self, trial: int, xp: Array) -> Array:
-        return xp.flatnonzero((self.reached & (1 << trial)) != 0)  # type: ignore[operator]
-
-
-def coverage(block: Block, seeds: Seeds) -> Coverage:
+def coverage(block: Block, seeds: Seeds) -> Covered:
     """The block's coverage by all of `seeds`, worked out from as much as is cached."""
     backend, rows, xp = block.backend, block.rows(seeds.geometry), block.backend.xp
     known = rows.cache.get(
         "coverage",
         seeds.number,
-        lambda: Coverage(0, xp.full(len(rows), xp.inf), xp.zeros(len(rows), dtype="int32")),
+        lambda: Covered(0, xp.full(len(rows), xp.inf), xp.zeros(len(rows), dtype="int32")),
     )
-    new = seeds.points[known.count :]
-    if len(new) == 1 and seeds.winner is not None and known.reached is not None:
-        index = known.rows_reached_by(seeds.winner, xp)
-        for span in backend.spans(len(index), 1):
-            _take_nearer(known, index[span], backend.paired(rows, new, None, index[span]), 0)
-    elif len(new):
-        labels = backend.assign(rows, new) if len(new) > 1 else None
-        costs = backend.paired(rows, new, labels)
-        for span in backend.spans(len(rows), 1):
-            _take_nearer(known, span, costs[span], 0 if labels is None else labels[span])
-    if len(new):
+    if known.count < len(seeds.points):
+        new = seeds.points[known.count :]
+        screened = len(new) == 1 and known.reached is not None
+        backend.take_nearer(rows, known, new, seeds.winner if screened else None)
         known.count, known.reached = len(seeds.points), None
     if seeds.cap is not None:
         xp.minimum(known.costs, seeds.cap, out=known.costs)
     return known
-
-
-def _take_nearer(known: Coverage, index: slice | Array, costs: Array, labels: Array | int) -> None:
-    xp, present = namespace(costs), known.costs[index]
-    known.owners[index] = xp.where(costs < present, labels + known.count, known.owners[index])
-    known.costs[index] = xp.minimum(costs, present)
 
 
 @step(Pick.merge)

@@ -2,25 +2,29 @@
 
 Each new seed is the best of 2 + ln k trials, drawn in proportion to weight times cost. One
 low-precision pass bounds every trial's gain. Exact gains are needed only when those bounds overlap,
-so the choice is the same on every device.
+so the choice is the same on every device. Runs of single seeds among rows that one GPU holds are
+left to its back end altogether.
 """
 
 import heapq
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from operator import add
 
 import numpy as np
 
 from gpukm.algorithms.batched_seeding import batch_size, next_seeds
+from gpukm.algorithms.boundary import MEAN_SHARE, Inland
 from gpukm.algorithms.coverage import Seeds, coverage, draw_by_cost
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.sampling import Pick, sample_rows
 from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
+from gpukm.backends.reference.draws import Greed
 from gpukm.data import Block, step
+from gpukm.data.steps import nothing
 
 _AS_GOOD = 1 - 1e-6
 """Gains within this ratio of the best are ties, which rounding must not be left to settle."""
@@ -49,11 +53,22 @@ def kmeans_plus_plus(
     on_seed()
     number, winner, tries = dataset.fresh_number(), None, tries or 2 + int(math.log(k))
     count = 1
+    greed = None
+    if dataset.queue_depth > 1 and k > 1 and not cap and isinstance(as_seeds, Inland):
+        greed = Greed(tries, _AS_GOOD, as_seeds.means, MEAN_SHARE)
     while count < k:
         seeds, round_key = Seeds(geometry, points[:count], number, winner), derive(key, count)
         if cap:
             seeds = replace(seeds, cap=cap(seeds))
-        if (size := batch_size(count, k, tries, dataset.width)) > 1:
+        size = batch_size(count, k, tries, dataset.width)
+        if greed and size == 1:
+            draws = _single_draws(count, k, key, tries, dataset.width)
+            made = dataset.run(choose_seeds, seeds, dataset.size, points, greed, draws, on_seed)
+            if made:
+                count += made
+                continue
+            greed = None
+        if size > 1:
             new, winner = next_seeds(dataset, seeds, size, tries, round_key, as_seeds), None
         elif len(pick := dataset.run(draw_by_cost, seeds, round_key, tries)):
             trials = as_seeds(pick.points[: _distinct_draws(pick, round_key)])
@@ -67,6 +82,17 @@ def kmeans_plus_plus(
         for _ in range(len(new)):
             on_seed()
     return points
+
+
+def _single_draws(
+    first: int, k: int, key: int, tries: int, width: int
+) -> Iterator[tuple[int, list[float]]]:
+    """For each seed from `first` to the next batch, its key and what `_distinct_draws` draws."""
+    for count in range(first, k):
+        if batch_size(count, k, tries, width) > 1:
+            return
+        generator = random.Random(round_key := derive(key, count))
+        yield round_key, [generator.expovariate(1.0) for _ in range(tries)]
 
 
 def _distinct_draws(pick: Pick, key: int) -> int:
@@ -92,6 +118,23 @@ def _best_trial(problem: Problem, seeds: Seeds, trials: Array) -> int:
         return hopeful[0]
     gains = to_host(problem.dataset.run(exact_gains, seeds, trials, tuple(hopeful)))
     return hopeful[int(np.argmax(gains >= gains.max() * _AS_GOOD))]
+
+
+@step(nothing)
+def choose_seeds(
+    block: Block,
+    seeds: Seeds,
+    size: int,
+    points: Array,
+    greed: Greed,
+    draws: Iterator[tuple[int, list[float]]],
+    on_seed: Callable[[], object],
+) -> int | None:
+    """The back end's `choose_seeds`, if the block has all `size` rows."""
+    if len(block) < size:
+        return None
+    rows, known = block.rows(seeds.geometry), coverage(block, seeds)
+    return block.backend.choose_seeds(rows, known, points, greed, draws, on_seed)
 
 
 @step(add)

@@ -1,5 +1,6 @@
 """Picking a few rows out of a Dataset, the same ones however it is cut into blocks."""
 
+import math
 from functools import cached_property
 
 from gpukm.arrays import Array, namespace
@@ -35,16 +36,10 @@ class Pick:
         cls, block: Block, rows: Rows, count: int, index: Array, ranks: Array, *notes: Array
     ) -> "Pick":
         """The rows `index`, with their weights and their entries of each per-row note."""
-        xp = namespace(ranks)
-        if len(index) and not ranks[-1] < xp.inf:
-            index = index[: int((ranks < xp.inf).sum())]
-        table = xp.ones((len(index), 1 + len(notes)))
-        for column, note in enumerate((rows.weights, *notes)):
-            if note is not None:
-                table[:, column] = note[index]
-        scales = None if rows.scales is None else rows.scales[index]
-        ranks, numbers = ranks[: len(index)], index + block.offset
-        return cls(count, ranks, numbers, rows.geometry, rows.values[index], scales, table)
+        if len(index) and not float(ranks[-1]) < math.inf:
+            index = index[: int((ranks < math.inf).sum())]
+        numbers, *stored = block.backend.gather(rows, index, block.offset, notes)
+        return cls(count, ranks[: len(index)], numbers, rows.geometry, *stored)
 
     @property
     def rows(self) -> Rows:

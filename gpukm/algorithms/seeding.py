@@ -1,9 +1,9 @@
 """Choosing the first centres."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
+from gpukm.algorithms.boundary import Inland, off_the_boundary
 from gpukm.algorithms.coverage import forget_seeds
 from gpukm.algorithms.kmeans_parallel import kmeans_parallel
 from gpukm.algorithms.kmeans_plus_plus import kmeans_plus_plus
@@ -11,7 +11,7 @@ from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.sampling import sample_rows
 from gpukm.arrays import Array
 
-_MEAN_SHARE = 0.25
+__all__ = ["Seeding", "off_the_boundary", "seed"]
 
 
 class Seeding(NamedTuple):
@@ -27,7 +27,7 @@ def seed(
     problem: Problem, k: int, method: str, rounds: int, key: int, on_seed: Callable[[], object]
 ) -> Seeding:
     """k centres, by `random`, `k-means++`, `k-means||` or `auto`."""
-    dataset, as_seeds = problem.dataset, partial(off_the_boundary, problem)
+    dataset, as_seeds = problem.dataset, Inland(problem)
     automatic = method == "auto"
     if automatic:  # k-means|| reads the rows a few times in all, and k-means++ once for each seed.
         method = "k-means||" if k >= 8 and problem.weighted_rows >= 100 * k else "k-means++"
@@ -40,17 +40,3 @@ def seed(
         points, rounds = kmeans_parallel(problem, k, key, as_seeds, on_seed, rounds, automatic)
     dataset.run(forget_seeds, problem.geometry)
     return Seeding(problem.stored(points), method, max(rounds, 1))
-
-
-def off_the_boundary(problem: Problem, points: Array, means: Array | None = None) -> Array:
-    """Blend each point that touches an end of a logarithmic domain with its mean, or the data's.
-
-    A centre with a zero repels every row that has none there. Other points are left alone, as a
-    blend would lift the seeds of quiet rows by orders of magnitude.
-    """
-    if not problem.geometry.divergence.logarithmic:
-        return points
-    if not (touches := problem.geometry.on_boundary(points)).any():
-        return points
-    means = problem.under_mean_rule.overall.means if means is None else means
-    return problem.dataset.xp.where(touches, points + _MEAN_SHARE * (means - points), points)

@@ -19,6 +19,7 @@ from gpukm.backends.cuda.cascade import Cascade
 from gpukm.backends.cuda.descent import Descender
 from gpukm.backends.cuda.feeder import Feeder
 from gpukm.backends.cuda.kernels import FUNCTORS, HalfCopy, Kernels, is_native
+from gpukm.backends.cuda.seeding import CudaSeeding
 from gpukm.backends.cuda.sparse_scorer import SparseScorer
 from gpukm.backends.cuda.tables import CudaTables
 from gpukm.backends.cuda.warping import CudaWarping
@@ -38,7 +39,7 @@ _PIECE_BYTES = 2**24
 _KEY_OF_INFINITY = int(to_keys(np.array([np.inf]))[0])
 
 
-class CudaBackend(CudaTables, CudaWarping, EntryBackend):
+class CudaBackend(CudaSeeding, CudaTables, CudaWarping, EntryBackend):
     """With `fast` off it uses only the plain kernels, which assume nothing about rounding."""
 
     name = "cuda"

@@ -1,6 +1,7 @@
 """What seeding needs: drawing rows, and bounding what a trial centre would gain."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpukm.arrays import Array
@@ -17,6 +18,41 @@ class Screening(NamedTuple):
     """The lower bounds, and the upper bounds."""
     reached: Array
     """For each row, a bit for each trial that may be nearer than its present centre."""
+
+
+class Gathered(NamedTuple):
+    """Some rows of a block, as it stores them."""
+
+    numbers: Array
+    values: Array
+    scales: Array | None
+    notes: Array
+    """A column of weights, and one for each note."""
+
+
+@dataclass
+class Covered:
+    """What a block knows about the first `count` seeds."""
+
+    count: int
+    costs: Array
+    owners: Array
+    reached: Array | None = None
+    """From screening the trials for the next seed: the rows that each might take."""
+
+    def rows_reached_by(self, trial: int, xp: Array) -> Array:
+        return xp.flatnonzero((self.reached & (1 << trial)) != 0)  # type: ignore[operator]
+
+
+class Greed(NamedTuple):
+    """The rules of greedy k-means++."""
+
+    tries: int
+    as_good: float
+    """The first trial that gains this ratio of the best is chosen."""
+    means: Array | None
+    """If given, a trial that touches an end of the domain moves towards it by `share`."""
+    share: float
 
 
 class Draws(Costs):
@@ -57,6 +93,62 @@ class Draws(Costs):
             first = smallest(arrivals, count)
             index, times = entrants[first], arrivals[first]
         return index, times
+
+    def gather(self, rows: Rows, index: Array, offset: int, notes: tuple[Array, ...]) -> Gathered:
+        """The rows `index`, with their weights and their entries of each per-row note."""
+        table = self.xp.ones((len(index), 1 + len(notes)))
+        for column, note in enumerate((rows.weights, *notes)):
+            if note is not None:
+                table[:, column] = note[index]
+        scales = None if rows.scales is None else rows.scales[index]
+        return Gathered(index + offset, rows.values[index], scales, table)
+
+    def take_nearer(self, rows: Rows, known: Covered, new: Array, trial: int | None) -> None:
+        """Update the costs and owners for the seeds that follow the known.
+
+        With `trial`, there is one, which was screened under that number.
+        """
+        xp = self.xp
+
+        def take(index: slice | Array, costs: Array, labels: Array | int) -> None:
+            present, owners = known.costs[index], known.owners[index]
+            known.owners[index] = xp.where(costs < present, labels + known.count, owners)
+            known.costs[index] = xp.minimum(costs, present)
+
+        if trial is not None:
+            index = known.rows_reached_by(trial, xp)
+            for span in self.spans(len(index), 1):
+                take(index[span], self.paired(rows, new, None, index[span]), 0)
+            return
+        labels = self.assign(rows, new) if len(new) > 1 else None
+        costs = self.paired(rows, new, labels)
+        for span in self.spans(len(rows), 1):
+            take(span, costs[span], 0 if labels is None else labels[span])
+
+    def gains_by_label(
+        self, rows: Rows, closest: Array, costs: Array, labels: Array, k: int
+    ) -> Array | None:
+        """Each label's weighted sum of the falls from `closest` to `costs`, which it may overwrite.
+
+        It is None unless a back end has a quicker repeatable sum than `accumulate`.
+        """
+        return None
+
+    def choose_seeds(
+        self,
+        rows: Rows,
+        known: Covered,
+        points: Array,
+        greed: Greed,
+        draws: Iterator[tuple[int, list[float]]],
+        on_seed: Callable[[], object],
+    ) -> int | None:
+        """Add seeds to the known in `points` without the host, where a back end can do that.
+
+        Each of `draws` is the key of a seed's race, and a standard exponential for each try. The
+        result is the number of seeds, which is less than that of `draws` if the rows run out.
+        """
+        return None
 
     def _entrants(
         self, rows: Rows, rates: Array | None, key: int, offset: int, count: int

@@ -29,6 +29,8 @@ VARIANTS = {
     "pack_centres.cu": (*WITH_GRADIENTS, "L1"),
     "update_centres.cu": tuple(FUNCTORS.values()),
     "review_centres.cu": tuple(FUNCTORS.values()),
+    "seed_gains.cu": tuple(FUNCTORS.values()),
+    "take_nearer.cu": tuple(FUNCTORS.values()),
 }
 HOPPER_MEMORY = 227 * 1024
 

@@ -1,0 +1,76 @@
+"""Seeds of greedy k-means++, one after another, with the host out of the way.
+
+A seed is a fixed script of three launches on fixed arrays. The host only supplies the random
+numbers, and looks at the count after every few dozen seeds.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+
+from gpukm.arrays import Array
+from gpukm.backends.cuda import structs
+from gpukm.backends.cuda.card import Card
+from gpukm.backends.cuda.kernels import FUNCTORS, Kernels
+from gpukm.backends.cuda.racing import Race, address, row_work
+from gpukm.backends.cuda.tiling import LARGE_BLOCK, WARP
+from gpukm.backends.reference.draws import Covered, Greed
+from gpukm.backends.rows import Rows
+
+MOST_TRIALS, TILE_COLUMNS = WARP, 64
+QUEUE_DEPTH = 32
+
+_PROGRESS = "made", "halted", "trial_count", "winner", "blocks_done"
+_RUN = np.dtype(
+    [*((name, "u8") for name in ("progress", "closest", "trials", "table")), ("first", "i4")],
+    align=True,
+)
+_BLEND = np.dtype([("means", "u8"), ("share", "f8"), ("low", "f8"), ("high", "f8")])
+
+
+class SeedRun:
+    """The arrays and the script of one run, which writes the rows of `points` after the known."""
+
+    def __init__(self, card: Card, rows: Rows, known: Covered, points: Array, greed: Greed) -> None:
+        xp, tries, domain = card.xp, greed.tries, rows.geometry.divergence.domain
+        self._progress = xp.zeros(len(_PROGRESS), dtype="int32")
+        self._draws = xp.empty((QUEUE_DEPTH, 1 + tries))
+        self._script: list[Callable[[], None]] = []
+        race = Race(xp, rows, known.costs, 0, tries)
+        trials, table = xp.empty((tries, rows.width)), xp.empty((tries, len(rows)))
+        means = None if greed.means is None else xp.ascontiguousarray(greed.means)
+        self._in_use = race, trials, table, means
+
+        arrays = self._progress, known.costs, trials, table
+        run = np.array((*map(address, arrays), known.count), _RUN)
+        blend = np.array((address(means), greed.share, domain.low, domain.high), _BLEND)
+        kernels, work = Kernels(card, self._script), row_work(card, len(rows))
+        drawing, source = (run, race.struct, self._draws, np.int32(QUEUE_DEPTH)), structs.rows(rows)
+        kernels.stride("seed_heats", (), work, *drawing, known.owners, file="seed_trials")
+        kernels.stride("seed_trials", (), work, *drawing, source, blend)
+
+        blocks = min(-(-len(rows) // WARP), 4 * card.multiprocessors)
+        choosing = run, source, np.float64(greed.as_good), xp.empty((tries, blocks)), points
+        functor = (f"DIVERGENCE={FUNCTORS[rows.geometry.name]}",)
+        kernels.stride("seed_gains", functor, (blocks, 1, LARGE_BLOCK), *choosing)
+
+    def run(self, draws: Iterator[tuple[int, list[float]]], on_seed: Callable[[], object]) -> int:
+        """Choose a seed for each of `draws` while rows still arrive, and say how many."""
+        made, halted, (count, queued) = 0, False, self._next_queue(draws)
+        while count and not halted:
+            self._draws.set(queued)
+            for launch in self._script * count:
+                launch()
+            count, queued = self._next_queue(draws)  # While the device is busy.
+            before, (made, halted, *_) = made, self._progress.tolist()
+            for _ in range(before, made):
+                on_seed()
+        return made
+
+    def _next_queue(self, draws: Iterator[tuple[int, list[float]]]) -> tuple[int, np.ndarray]:
+        taken, table = list(islice(draws, QUEUE_DEPTH)), np.zeros(self._draws.shape)
+        if taken:
+            keys, exponentials = zip(*taken, strict=True)
+            table.view("int64")[: len(taken), 0], table[: len(taken), 1:] = keys, exponentials
+        return len(taken), table
