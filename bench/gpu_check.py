@@ -14,12 +14,12 @@ from pathlib import Path
 import click
 
 from bench.gpu import report, stages
-from bench.gpu.rows import ROWS, Row
+from bench.gpu.rows import ROWS, Ceilings
 from bench.gpu.stages import Stage
 from bench.results import Measurement
 from gpukm.backends.cuda.compiler import source_directory
 
-PARTS = ("doctor", "tests", "sanitizer", "table")
+PARTS = ("doctor", "tests", "sanitizer", "table", "tiles")
 
 # Deadlines, in seconds. The whole leaves room to stop the last stage and to write the report.
 _WHOLE = 465
@@ -31,7 +31,7 @@ _PYTEST_GRACE = 15  # xdist waits up to 10 s for a busy worker before it prints 
 _REHEARSAL_PATIENCE = 5  # The emulator compiles with g++, and runs on one core.
 
 _SANITIZER_TOOLS = ("memcheck", "racecheck")
-_SANITIZER_WIDTHS = (3, 40, 300)
+_SANITIZED = ("3", "40", "300", "estimators")
 
 
 def kernel_names() -> list[str]:
@@ -45,10 +45,10 @@ class Check:
 
     def __init__(self, scratch: Path, output: Path, rehearse: bool) -> None:
         self.stages: list[Stage] = []
-        self._table: dict[Row, list[Measurement]] = {}
+        self._found = report.Findings()
         self._scratch = scratch
         self._output = output
-        self._rehearse = rehearse
+        self._rehearse, self._flags = rehearse, ["--rehearse"] * rehearse
         self._patience = _REHEARSAL_PATIENCE if rehearse else 1
         self._end = time.monotonic() + _WHOLE * self._patience
         paths = filter(None, [str(scratch / "peers"), os.environ.get("PYTHONPATH")])
@@ -66,16 +66,23 @@ class Check:
         commands |= self._sanitizers() if "sanitizer" in parts else {}
         self._run_together(commands, _CORRECTNESS, _PYTEST_GRACE)
 
+        if "table" in parts and not self._rehearse:
+            self._run_together({"ceilings": self._module("bench.gpu.ceilings")}, _ROW)
+            if not (stage := self.stages[-1]).problem:
+                self._found.ceilings = Ceilings(*json.loads(stage.output.splitlines()[-1]))
         for number in numbers if "table" in parts else ():
             self._measure(number)
+        if "tiles" in parts:
+            self._run_together({"tiles": self._module("bench.gpu.tiles", *self._flags)}, _ROW)
 
     def write(self) -> str:
         """Write the report, and beside it the figures and every stage's whole output."""
-        text = report.render(self.stages, self._table, self._rehearse)
+        text = report.render(self.stages, found := self._found, self._rehearse)
         figures = {
             "rehearsal": self._rehearse,
             "stages": [asdict(stage) for stage in self.stages],
-            "table": {str(row): list(map(asdict, found)) for row, found in self._table.items()},
+            "table": {str(row): list(map(asdict, each)) for row, each in found.table.items()},
+            "kernels": {str(row): kernels for row, kernels in found.kernels.items()},
         }
         self._output.parent.mkdir(parents=True, exist_ok=True)
         self._output.write_text(text, encoding="utf-8")
@@ -87,28 +94,33 @@ class Check:
         return {"tests": [sys.executable, "-m", "pytest", *options]}
 
     def _sanitizers(self) -> dict[str, list[str]]:
-        scripts = {d: self._module("bench.gpu.sanitize", str(d)) for d in _SANITIZER_WIDTHS}
+        scripts = {
+            f"d = {part}" if part.isdecimal() else part: self._module("bench.gpu.sanitize", part)
+            for part in _SANITIZED
+        }
         if self._rehearse:
-            return {f"the sanitizer's fits, unwatched, d = {d}": scripts[d] for d in scripts}
+            return {f"the sanitizer's fits, unwatched, {part}": scripts[part] for part in scripts}
         # CUDA's bindings probe for functions that a driver may lack, which is no fault.
         options = ["--error-exitcode", "1", "--print-limit", "20", "--report-api-errors", "no"]
         # Most launches are CuPy's. Watching them takes time, and their reports would hide ours.
         for name in kernel_names():
             options += ["--kernel-name", f"kns={name}"]
         return {
-            f"{tool}, d = {d}": ["compute-sanitizer", "--tool", tool, *options, *scripts[d]]
+            f"{tool}, {part}": ["compute-sanitizer", "--tool", tool, *options, *script]
             for tool in _SANITIZER_TOOLS
-            for d in scripts
+            for part, script in scripts.items()
         }
 
     def _measure(self, number: int) -> None:
         row = ROWS[number].tiny() if self._rehearse else ROWS[number]
         results = self._scratch / f"row-{number}.jsonl"
-        arguments = [str(number), str(results), *(["--rehearse"] if self._rehearse else [])]
+        arguments = [str(number), str(results), *self._flags]
         self._run_together({f"table: {row}": self._module("bench.gpu.measure", *arguments)}, _ROW)
         if results.exists():
-            lines = results.read_text().splitlines()
-            self._table[row] = [Measurement(**json.loads(line)) for line in lines]
+            lines = [*map(json.loads, results.read_text().splitlines())]
+            if "kernels" in lines[-1]:
+                self._found.kernels[row] = lines.pop()["kernels"]
+            self._found.table[row] = [Measurement(**line) for line in lines]
             self.write()
 
     def _module(self, *arguments: str) -> list[str]:

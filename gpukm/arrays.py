@@ -55,6 +55,11 @@ def row_sums(table: Array) -> Array:
     return device_loops.fold_rows("sum", table) if _has_short_rows(table) else table.sum(axis=-1)
 
 
+def column_sums(table: Array) -> Array:
+    """In any order. CuPy would leave a few long columns to a single block of threads."""
+    return namespace(table).ones(len(table)) @ table if on_device(table) else table.sum(axis=0)
+
+
 def row_minima(table: Array) -> Array:
     return device_loops.fold_rows("least", table) if _has_short_rows(table) else table.min(axis=-1)
 

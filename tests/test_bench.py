@@ -18,7 +18,7 @@ from bench import markdown, page, processes, record, referee
 from bench.cpu import wide
 from bench.cpu.suites import Options
 from bench.gpu import report, stages
-from bench.gpu.rows import ROWS
+from bench.gpu.rows import ROWS, Ceilings
 from bench.problems import (
     ITERATIONS,
     Shape,
@@ -234,7 +234,9 @@ def test_a_stage_keeps_its_output_however_it_ends(ending, limit, problem):
 def test_the_gpu_report_names_failures_and_compares_on_the_same_input():
     measured = [result("gpukm", 1), result("FlashLib", 3), result("FlashLib on float16", 0.5)]
     failure = stages.Stage("memcheck", "failed with status 1", 5, "Invalid write")
-    text = report.render([failure], {ROWS[0]: measured}, rehearsal=False)
+    found = report.Findings({ROWS[0]: measured}, ceilings=Ceilings(1e12, 2.62144e13, 1e12))
+    text = report.render([failure], found, rehearsal=False)
+    assert "| 10 ms | 50 ms, 5.0× | 150 ms, 15.0× |" in text
     assert "**Failed:** memcheck" in text
     assert "Invalid write" in text
     assert "| 3.00× " in text

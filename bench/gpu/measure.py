@@ -6,7 +6,6 @@ Each library's result is appended to OUTPUT as a line of JSON, so a later crash 
 import gc
 import json
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from dataclasses import asdict
@@ -18,6 +17,7 @@ import cupy
 import numpy as np
 
 from bench import referee
+from bench.gpu import timing
 from bench.gpu.libraries import GPUKM, Fit, Library, Outcome, Problem, entrants
 from bench.gpu.rows import ROWS, Row
 from bench.problems import (
@@ -53,12 +53,23 @@ def main(number: int, output: Path, rehearse: bool) -> None:
             except Exception as error:
                 traceback.print_exc()
                 result = Measurement(library.name, error=describe(error))
-        with output.open("a") as stream:
-            print(json.dumps(asdict(result)), file=stream)
+        _append(output, asdict(result))
         if library is GPUKM:
             faults = _faults(result)
+    if not (rehearse or faults) and find_spec("torch"):  # Last, since a profiler slows launches.
+        fit, iterations = GPUKM.prepare(problem), _iterations(start)
+        _append(output, {"kernels": timing.by_kernel(lambda: fit(start, iterations))})
     if faults:
         sys.exit(f"gpukm: {'; '.join(faults)}")
+
+
+def _append(output: Path, line: object) -> None:
+    with output.open("a") as stream:
+        print(json.dumps(line), file=stream)
+
+
+def _iterations(start: Array | None) -> int:
+    return _MOST_ITERATIONS if start is None else ITERATIONS
 
 
 def _make_problem(row: Row) -> tuple[Problem, Array | None]:
@@ -74,7 +85,7 @@ def _make_problem(row: Row) -> tuple[Problem, Array | None]:
 
 def _measure(library: Library, problem: Problem, start: Array | None, timed: bool) -> Measurement:
     X, divergence = problem.X, problem.row.divergence
-    iterations = _MOST_ITERATIONS if start is None else ITERATIONS
+    iterations = _iterations(start)
     fit = library.prepare(problem._replace(X=X.astype(library.cast)) if library.cast else problem)
 
     first_seconds, first = _time(fit, start, iterations)
@@ -99,11 +110,7 @@ def _measure(library: Library, problem: Problem, start: Array | None, timed: boo
 
 
 def _time(fit: Fit, start: Array | None, iterations: int) -> tuple[float, Outcome]:
-    cupy.cuda.Device().synchronize()
-    begin = time.perf_counter()
-    outcome = fit(start, iterations)
-    cupy.cuda.Device().synchronize()
-    return time.perf_counter() - begin, outcome
+    return timing.timed(lambda: fit(start, iterations))
 
 
 def _watch_memory(allocator: str | None) -> Callable[[], int | None]:

@@ -1,8 +1,24 @@
 """The rows of the GPU table."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from bench.problems import Shape
+from gpukm.backends.cuda.tiling import NARROWEST_FOR_TENSOR
+
+
+class Ceilings(NamedTuple):
+    """Bytes read and written in a second, and cuBLAS's operations a second in two types."""
+
+    bandwidth: float
+    float16: float
+    float32: float
+
+    def floor(self, shape: Shape) -> float:
+        """The seconds of an iteration's product, or of reading fp16 rows and two sets of labels."""
+        n, d, k = shape
+        rate = self.float16 if d >= NARROWEST_FOR_TENSOR else self.float32
+        return max(2 * n * d * k / rate, n * (2 * d + 8) / self.bandwidth)
 
 
 @dataclass(frozen=True)

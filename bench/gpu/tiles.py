@@ -1,6 +1,5 @@
 """Time the tensor kernels under each choice of tiles: `python -m bench.gpu.tiles [N,D,K ...]`."""
 
-import time
 from collections.abc import Callable
 
 import click
@@ -9,6 +8,7 @@ import numpy as np
 
 from bench import markdown
 from bench.gpu.rows import ROWS
+from bench.gpu.timing import back_to_back
 from bench.problems import Shape, overlapping_clusters, starting_centers
 from gpukm.backends.cuda import tiling
 from gpukm.backends.cuda.card import Card, open_card
@@ -17,7 +17,6 @@ from gpukm.backends.cuda.kernels import Kernels
 from gpukm.backends.rows import Rows
 
 _DRAWN_ROWS = 2**17
-_SECONDS = 0.02
 
 
 @click.command()
@@ -55,21 +54,9 @@ def _compare(card: Card, shape: Shape, timed: bool) -> dict[str, str | None]:
         first = labels.copy() if first is None else first
         if wrong := int((labels != first).sum()):
             raise click.ClickException(f"{tiles} changes {wrong} labels at {shape}.")
-        took = f"{1000 * _seconds(script[0]):.3f}" if timed else "agrees"
+        took = f"{1000 * back_to_back(script[0]):.3f}" if timed else "agrees"
         found[str(tuple(tiles))] = took + "*" * (tiles == default)
     return found
-
-
-def _seconds(launch: Callable[[], None]) -> float:
-    def mean(repeats: int) -> float:
-        cupy.cuda.Device().synchronize()
-        begin = time.perf_counter()
-        for _ in range(repeats):
-            launch()
-        cupy.cuda.Device().synchronize()
-        return (time.perf_counter() - begin) / repeats
-
-    return mean(1 + int(_SECONDS / mean(1)))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,8 @@ def cluster_costs(
     largest = np.maximum(-extent.low, extent.high)
     sizes = Extent(extent.low, extent.high, np.minimum(extent.tiny, largest * 2.0**-30))
     number_format = FixedPoint.covering(sizes, weights, dataset.size, 4, dataset.xp)
-    sums = to_host(number_format.sums(dataset.run(sum_costs, centres, anchors, number_format)))
+    totals = to_host(dataset.run(sum_costs, centres, anchors, number_format))
+    sums = number_format.on_host().sums(totals)
     return ClusterCosts(sums[:, -1], sums[:, 0], None if anchors is None else sums[:, 1])
 
 
@@ -87,4 +88,4 @@ def sum_costs(
 
 @step(add)
 def cluster_sizes(block: Block, centres: Centres) -> Array:
-    return block.backend.xp.bincount(centres.reported(block) + 1, minlength=len(centres) + 1)[1:]
+    return block.backend.sizes(centres.reported(block), len(centres))

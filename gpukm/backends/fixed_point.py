@@ -78,6 +78,9 @@ class FixedPoint:
     def key(self) -> Hashable:
         return self.shifts.tobytes(), self.limbs, self.radix
 
+    def on_host(self) -> "FixedPoint":
+        return FixedPoint(np.ldexp(1.0, self.shifts), self.shifts, self.limbs, self.radix)
+
     def zeros(self, clusters: int, xp: Array) -> Array:
         """The totals of empty clusters."""
         return xp.zeros((clusters, self.limbs, len(self.shifts)), dtype="int64")

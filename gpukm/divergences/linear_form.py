@@ -102,7 +102,7 @@ class Frame:
     def drowns(self, points: Array) -> Array:
         """Which rows cost so much that the direct formula rounds by more than scores allow for."""
         features, d = self.rows(points), points.shape[-1]
-        sizes = (features * features).sum(axis=1) / self.unit
+        sizes = squared_lengths(features) / self.unit
         allowed = float64_noise(d) * (sizes + self.geometry.divergence.magnitude(self.origin))
         return abs(self.row_costs(points)) * (d * 2.0**-53) > allowed
 

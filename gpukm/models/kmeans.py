@@ -276,16 +276,13 @@ def summarise(dataset: Dataset, found: Run, metrics: Metrics, seed: int, began: 
 def statistics(problem: Problem, found: Clustering) -> ClusterStatistics:
     geometry, costs = problem.geometry, found.costs
     overall = problem.overall if geometry.manhattan else problem.merged(found.update)
-    centres = to_host(geometry.points(found.centres.values))
-    anchors = to_host(found.update.means) if geometry.euclidean else centres
-    used = costs.weights > 0
     assert costs.radii is not None
     return ClusterStatistics(
         replace(geometry, transform=None),
-        costs.weights[used],
-        centres[used],
-        anchors[used],
+        costs.weights.copy(),
+        centres.get() if on_device(centres := found.centres.values) else centres.copy(),
+        to_host(found.update.means) if geometry.euclidean else None,
         to_host(problem.centre_of(overall))[0],
-        costs.costs[used],
-        costs.radii[used] / costs.weights[used],
+        costs.costs,
+        costs.radii,
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpukm.arrays import to_host
 from gpukm.backends.selection import DEVICE_NAMES
+from gpukm.data.tensors import centres_type
 from gpukm.divergences import Divergence, get
 from gpukm.divergences.base import describe
 from gpukm.divergences.geometry import TRANSFORM_DOMAINS
@@ -39,7 +40,8 @@ def seeding(*methods: str) -> Check:
         if isinstance(value, str) and value in methods:
             return value
         with suppress(TypeError, ValueError):
-            centres = to_host(value).astype("float64", order="C")
+            centres = to_host(value)
+            centres = np.asarray(centres, centres_type(centres.dtype), order="C")
             if centres.ndim == 2:
                 return centres
         raise Expected(", ".join(map(repr, methods)) + ", or a matrix with a centre in each row")

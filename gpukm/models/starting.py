@@ -9,7 +9,7 @@ from gpukm.algorithms.kmeans import PARTITION, Start
 from gpukm.algorithms.lloyd import LloydRules
 from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.progress import Progress
-from gpukm.arrays import Array
+from gpukm.arrays import Array, squared_lengths
 
 _SHORTEST_CENTRE = 1e-30
 
@@ -57,14 +57,17 @@ def _given(problem: Problem, centres: np.ndarray, k: int) -> Array:
             f"init has shape {centres.shape}, but {k} clusters of rows with {width} features need "
             f"{(k, width)}. Change init, or n_clusters."
         )
+    ends = np.array([centres.min(), centres.max()], "float64")
     for domain, owner in geometry.domains():
-        domain.check(centres, "init", owner)
-    if geometry.spherical:  # Only the direction counts, and a very short row would lose it.
+        if domain.columns or not domain.contains(ends).all():
+            domain.check(centres.astype("float64"), "init", owner)
+    if abs(ends).max() > np.finfo(problem.dtype).max:
+        raise ValueError("init has values too large for float32, in which X is. Rescale init.")
+    if geometry.spherical and not (squared_lengths(centres) > _SHORTEST_CENTRE).all():
+        if not centres.any(axis=1).all():
+            raise ValueError("init has a row of zeros, but a spherical centre needs a direction.")
+        # Only the direction counts, and a very short row would lose it.
         short = abs(centres).max(axis=1, keepdims=True) < _SHORTEST_CENTRE
         centres = np.where(short, geometry.divergence.grad(centres), centres)
-    centres = centres.astype(problem.dtype)
-    if not np.isfinite(centres).all():
-        raise ValueError("init has values too large for float32, in which X is. Rescale init.")
-    if geometry.spherical and not centres.any(axis=1).all():
-        raise ValueError("init has a row of zeros, but a spherical centre needs a direction.")
-    return problem.dataset.xp.asarray(centres)
+    xp = problem.dataset.xp
+    return xp.asarray(centres.astype(problem.dtype, copy=xp is np))

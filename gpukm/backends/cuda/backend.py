@@ -245,6 +245,11 @@ class CudaBackend(CudaTables, CudaWarping, EntryBackend):
             self.kernels.gradient_sums(part, number_format, labels[span], left, totals)
         return totals
 
+    def sizes(self, labels: Array, k: int) -> Array:
+        sizes = self.xp.zeros(k, dtype="int64")
+        self.kernels.count_labels(labels.astype("int32", order="C", copy=False), sizes)
+        return sizes
+
     def softmax(self, costs: Array, beta: float) -> tuple[Array, Array]:
         results = self.xp.empty(costs.shape), self.xp.empty(len(costs))
         self.kernels.softmax_rows(self.xp.ascontiguousarray(costs), beta, *results)

@@ -65,19 +65,23 @@ def find_cards() -> list[CardInfo]:
 
 
 def pick_card(index: int | None = None) -> CardInfo:
-    """Card `index`, or else the usable card with the most free memory. Raises DeviceError."""
-    cards = find_cards()
+    """Card `index`, or else the usable card with the most free memory. Raises DeviceError.
+
+    Only `find_cards` fills in the free memory, since NVML is slow to ask.
+    """
+    if isinstance(cards := _survey(), str):
+        raise DeviceError(cards)
     if index is not None:
         if not 0 <= index < len(cards):
             shown = ", ".join(f"{card.index} ({card.name})" for card in cards)
             raise DeviceError(f"There is no GPU {index}. CUDA shows: {shown}.")
-        cards = [cards[index]]
+        cards = (cards[index],)
     usable = [card for card in cards if card.problem is None]
     if not usable:
         raise DeviceError(
             " ".join(f"GPU {c.index} ({c.name}) cannot be used: {c.problem}" for c in cards)
         )
-    return max(usable, key=lambda card: card.free_memory)
+    return usable[0] if len(usable) == 1 else max(usable, key=_free_memory)
 
 
 def versions() -> dict[str, str]:

@@ -184,6 +184,10 @@ class Kernels:
         arguments = *centres, *given[2:], np.float64(geometry.floor), *sizes, figures, watch
         self.stride("review_centres", _named(geometry), _warps(len(given[0])), *arguments)
 
+    def count_labels(self, labels: Array, sizes: Array) -> None:
+        arguments = labels, np.int64(len(labels)), np.int32(len(sizes)), sizes
+        self.stride("count_labels", (), (len(labels), 16 * LARGE_BLOCK, LARGE_BLOCK), *arguments)
+
     def split_votes(self, rows: Rows, *arrays: Array) -> None:
         work = len(rows), max(1, LARGE_BLOCK // rows.width), LARGE_BLOCK
         self.stride("split_votes", (), work, structs.rows(rows), *arrays)

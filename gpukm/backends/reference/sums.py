@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from gpukm.arrays import Array, squared_lengths
+from gpukm.arrays import Array, column_sums, row_minima, row_sums, squared_lengths
 from gpukm.backends.descent import Descent, Stop
 from gpukm.backends.entropy import LAST_ROW, EntropyTable, times_log, x_log_x
 from gpukm.backends.fixed_point import Extent, FixedPoint
@@ -69,6 +69,10 @@ class Sums(Costs):
                         starts = clusters[index, None].astype("int64") * len(cells)
                         add.at(totals.ravel(), (starts + cells).ravel(), digits)
         return totals
+
+    def sizes(self, labels: Array, k: int) -> Array:
+        """The rows in each cluster. A label of -1 is in none."""
+        return self.xp.bincount(labels + 1, minlength=k + 1)[1:]
 
     def averages(self, number_format: FixedPoint, totals: Array) -> tuple[Array, Array]:
         """Each cluster's weight and mean."""
@@ -136,9 +140,9 @@ class Sums(Costs):
 
     def softmax(self, costs: Array, beta: float) -> tuple[Array, Array]:
         """Each row's shares, in proportion to exp(-β cost), and -log(Σ exp(-β cost)) / β."""
-        xp, least = self.xp, costs.min(axis=1)
+        xp, least = self.xp, row_minima(costs)
         shares = xp.exp((least[:, None] - costs) * beta)
-        totals = shares.sum(axis=1)
+        totals = row_sums(shares)
         shares /= totals[:, None]
         return shares, least - xp.log(totals) / beta
 
@@ -177,7 +181,7 @@ class Sums(Costs):
 
     def _shared_totals(self, rows: Rows, shares: Array, number_format: FixedPoint) -> Array:
         sums = shares.T @ rows.geometry.lift(rows.points())
-        return number_format.of_sums(sums, shares.sum(axis=0))
+        return number_format.of_sums(sums, column_sums(shares))
 
     def entropy_table(self, number_format: FixedPoint, totals: Array) -> EntropyTable:
         sums = number_format.sums(totals)
