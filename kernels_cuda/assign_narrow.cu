@@ -29,6 +29,7 @@ struct Chunk {
     __device__ void fetch(const double* slopes, const Bounds<float>& bounds, float rounding, int d,
                           int k, int first) {
         __syncthreads();
+#pragma unroll 1
         for (int i = threadIdx.x; i < CHUNK && first + i / GROUP * GROUP < k; i += THREADS) {
             const int centre = first + i, place = i / GROUP * PITCH + i % GROUP;
             const auto slope = [&](int column) {
@@ -95,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
         for (int column = 0; column < WIDTH; ++column) {
             if (column >= rows.width) break;
             double points[ROWS_A_THREAD];
-            rows.points([&](int r) { return Cell{min(row(r), count - 1), column}; }, points);
+            rows.points([&](int r) { return Cell(min(row(r), count - 1), column); }, points);
 #pragma unroll
             for (int r = 0; r < ROWS_A_THREAD; ++r) {
                 x[r][column] = frame.place<DIVERGENCE>(rows, points[r], column);

@@ -6,19 +6,16 @@
 
 using Digit = unsigned long long;  // Two's complement makes unsigned addition serve for signed.
 
-struct GlobalTotals {
-    Digit* cells;
-    __device__ void add(long long cell, Digit digit) const { atomicAdd(cells + cell, digit); }
+struct InGlobalMemory {
+    __device__ static void add(Digit* cell, Digit digit) { atomicAdd(cell, digit); }
 };
 
 // Shared memory adds only 32 bits at a time without a retry loop, so the carry is passed by hand.
-struct SharedTotals {
-    unsigned* words;
-
-    __device__ void add(int cell, Digit digit) const {
-        const unsigned low = digit, before = atomicAdd(words + 2 * cell, low);
-        const unsigned high = (digit + before) >> 32;
-        if (high) atomicAdd(words + 2 * cell + 1, high);
+struct InSharedMemory {
+    __device__ static void add(Digit* cell, Digit digit) {
+        unsigned* words = reinterpret_cast<unsigned*>(cell);
+        const unsigned before = atomicAdd(words, static_cast<unsigned>(digit));
+        atomicAdd(words + 1, static_cast<unsigned>((digit + before) >> 32));
     }
 };
 
@@ -27,22 +24,25 @@ struct FixedPoint {
     double radix;
     int limbs;
 
-    // `totals` is [k, limbs, pitch], and `left` is -1 for a row that was in no cluster. `scaled` is
-    // a weighted value times its column's factor.
-    template <class Totals, typename Index>
-    __device__ __forceinline__ void move(double scaled, int column, int joined, int left,
-                                         Index pitch, const Totals& totals) const {
+    // `column` points into the first row of totals[k, limbs, pitch], and `left` is -1 for a row
+    // that was in no cluster. `scaled` is a weighted value times its column's factor.
+    template <class Memory>
+    __device__ __forceinline__ void move(double scaled, int joined, int left, Digit* column,
+                                         int pitch) const {
         // Adding this rounds to a whole number, which can then be read from the low bits.
         constexpr double ROUNDER = 0x1.8p52;
-        Index to = joined * (limbs * pitch) + column, from = left * (limbs * pitch) + column;
-#pragma unroll 1
-        for (int limb = 0; limb < limbs && scaled != 0; ++limb, to += pitch, from += pitch) {
+        const auto add = [&](int limb) {
             const double rounded = scaled + ROUNDER;
             const Digit digit = __double_as_longlong(rounded) - __double_as_longlong(ROUNDER);
             scaled = (scaled - (rounded - ROUNDER)) * radix;
-            totals.add(to, digit);
-            if (left >= 0) totals.add(from, 0 - digit);
-        }
+            const auto cell = [&](long long line) { return column + line * pitch; };
+            Memory::add(cell(joined * limbs + limb), digit);
+            if (left >= 0) Memory::add(cell(left * limbs + limb), 0 - digit);
+        };
+        if (scaled == 0) return;
+        add(0);
+#pragma unroll 1
+        for (int limb = 1; scaled != 0 && limb < limbs; ++limb) add(limb);
     }
 
     // The number of which `digit(limb)` gives the digits. The twin of `FixedPoint._join`.

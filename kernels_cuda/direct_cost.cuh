@@ -15,7 +15,7 @@ constexpr int NARROW = 4;  // Up to this width, each lane reads its own pair.
 
 struct PairScratch {
     double terms[WARP][CHUNK + 1];  // The odd pitch spreads the pairs over the banks.
-    longlong2 pairs[WARP];          // A row, and the place of a centre.
+    uint2 pairs[WARP];              // A row and a centre.
 };
 
 template <class Divergence>
@@ -29,14 +29,15 @@ __device__ __forceinline__ void write_terms(const Rows& rows, const double* cent
                                             int column, PairScratch& scratch) {
     constexpr int LOADS = Divergence::logarithmic ? 2 : 8, AT_ONCE = WARP / CHUNK;
     for (int first = lane_id() / CHUNK; first < pairs; first += LOADS * AT_ONCE) {
-        long long row[LOADS];
+        unsigned row[LOADS];
         double x[LOADS], c[LOADS];
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
-            const longlong2 pair = scratch.pairs[first + i * AT_ONCE];
-            row[i] = pair.x, c[i] = __ldg(centres + pair.y + column);
+            const uint2 pair = scratch.pairs[first + i * AT_ONCE];
+            row[i] = pair.x,
+            c[i] = __ldg(centres + column + static_cast<size_t>(pair.y) * unsigned(rows.width));
         }
-        rows.points([&](int i) { return Cell{row[i], column}; }, x);
+        rows.points([&](int i) { return Cell(row[i], column); }, x);
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             scratch.terms[first + i * AT_ONCE][lane_id() % CHUNK] =
@@ -56,12 +57,12 @@ __device__ __forceinline__ double direct_cost(const Rows& rows, const double* ce
 #pragma unroll 1
         for (int column = 0; column < width; ++column) {
             double x[1];
-            rows.points([&](int) { return Cell{row, column}; }, x);
+            rows.points([&](int) { return Cell(row, column); }, x);
             sum += term_of<Divergence>(rows, x[0], centres[centre * width + column]);
         }
         return rows.finished_cost<Divergence>(row, sum);
     }
-    scratch.pairs[lane] = {row, centre * width};
+    scratch.pairs[lane] = make_uint2(row, centre);
     for (int first = 0; first < width; first += CHUNK) {
         __syncwarp();
         write_terms<Divergence>(rows, centres, pairs, min(first + lane % CHUNK, width - 1),

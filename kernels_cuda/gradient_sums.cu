@@ -14,7 +14,7 @@ constexpr int THREADS = 256;
 constexpr int LARGEST_BATCH = 128;
 constexpr int LOADS = 4;
 
-struct Move {
+struct __align__(16) Move {
     int row, joined, left;  // `left` may be -1.
 };
 
@@ -47,10 +47,10 @@ struct Membership {
     }
 };
 
-template <class Totals, typename Index>
+template <class Memory>
 __device__ __forceinline__ void make_moves(const Rows& rows, const FixedPoint& format,
-                                           const Move* moves, int count, Index pitch,
-                                           const Totals& totals) {
+                                           const Move* moves, int count, Digit* totals) {
+    const int pitch = rows.width + 1;
     const int bits = min(5, 32 - __clz(rows.width - 1));  // Narrow rows share a warp.
     const int lanes = 1 << bits, at_once = WARP >> bits;
     for (int column = lane_id() & (lanes - 1); column < rows.width; column += lanes) {
@@ -63,18 +63,18 @@ __device__ __forceinline__ void make_moves(const Rows& rows, const FixedPoint& f
                 move[i] = moves[min(first + i * at_once, count - 1)];
                 weight[i] = rows.weight(move[i].row);
             }
-            rows.points([&](int i) { return Cell{move[i].row, column}; }, x);
+            rows.points([&](int i) { return Cell(move[i].row, column); }, x);
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) {
                 if (first + i * at_once >= count) break;
                 const double scaled = rows.lift<DIVERGENCE>(x[i]) * weight[i] * factor;
-                format.move(scaled, column, move[i].joined, move[i].left, pitch, totals);
+                format.move<Memory>(scaled, move[i].joined, move[i].left, totals + column, pitch);
             }
         }
     }
     for (int i = lane_id(); i < count; i += WARP) {
         const double scaled = rows.weight(moves[i].row) * __ldg(format.factors + rows.width);
-        format.move(scaled, rows.width, moves[i].joined, moves[i].left, pitch, totals);
+        format.move<Memory>(scaled, moves[i].joined, moves[i].left, totals + rows.width, pitch);
     }
 }
 
@@ -86,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
     __shared__ Move moves_of_warps[THREADS / WARP][LARGEST_BATCH];
     if (halted(membership.halt)) return;
     Move* moves = moves_of_warps[warp_in_block()];
-    const GlobalTotals totals = {reinterpret_cast<Digit*>(signed_totals)};
+    Digit* totals = reinterpret_cast<Digit*>(signed_totals);
     for (int cell = threadIdx.x; cell < shared_cells; cell += THREADS) block_totals[cell] = 0;
     __syncthreads();
 
@@ -95,16 +95,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
         const int found = membership.find_moves(first, count, moves);
         __syncwarp();
         if (found && shared_cells) {
-            const SharedTotals near = {reinterpret_cast<unsigned*>(block_totals)};
-            make_moves(rows, format, moves, found, rows.width + 1, near);
+            make_moves<InSharedMemory>(rows, format, moves, found, block_totals);
         } else if (found) {
-            make_moves(rows, format, moves, found, rows.width + 1LL, totals);
+            make_moves<InGlobalMemory>(rows, format, moves, found, totals);
         }
         __syncwarp();
     }
 
     __syncthreads();
     for (int cell = threadIdx.x; cell < shared_cells; cell += THREADS) {
-        if (block_totals[cell]) totals.add(cell, block_totals[cell]);
+        if (block_totals[cell]) atomicAdd(totals + cell, block_totals[cell]);
     }
 }

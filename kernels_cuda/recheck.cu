@@ -33,7 +33,7 @@ struct Scoring {
             double a[LOADS], x[LOADS];
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) a[i] = __ldg(slope + column(i));
-            rows.points([&](int i) { return Cell{row, column(i)}; }, x);
+            rows.points([&](int i) { return Cell(row, column(i)); }, x);
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) {
                 const double feature = frame.place<DIVERGENCE>(rows, x[i], column(i));

@@ -9,19 +9,21 @@
 #include "divergences.cuh"
 #include "value_types.cuh"
 
+// With 32 bits for each, an address takes two instructions.
 struct Cell {
-    long long row;
-    int column;
+    unsigned row, column;
+
+    __device__ Cell(unsigned row, unsigned column) : row(row), column(column) {}
 };
 
 __device__ __noinline__ double rare_log1p(double x) { return log1p(x); }
 
 struct Rows {
-    const void* values;
+    const char* values;
     const double* scales;   // For unit sum or unit length; may be null.
     const double* weights;  // May be null.
     long long count;
-    long long row_step;  // In elements, and possibly negative.
+    long long row_step;  // In bytes, and possibly negative.
     long long column_step;
     double offset;  // Added to each value, by the epsilon shift.
     double floor;
@@ -32,36 +34,40 @@ struct Rows {
     int averages_gradients;
     int dual;
 
-    __device__ double point(long long row, int column) const {
-        return point_at(row, row * row_step + column * column_step);
+    __device__ const char* address(Cell cell) const {
+        return values + cell.column * column_step + cell.row * row_step;
     }
 
-    // The value at a place in `values` that belongs to `row`.
-    __device__ double point_at(long long row, long long at) const {
-        double x = value_at(values, type, at);
-        x = takes_log1p ? log1p(x) : x + offset;
-        return scales ? x * scales[row] : x;
+    __device__ double point(unsigned row, unsigned column) const {
+        return made_point(row, address({row, column}));
+    }
+
+    // The stored entry `at` of sparse rows, which belongs to `row`.
+    __device__ double point_at(unsigned row, long long at) const {
+        return made_point(row, values + at * column_step);
+    }
+
+    __device__ double made_point(unsigned row, const char* at) const {
+        double x[] = {value_at(at, type)};
+        transform([&](int) { return row; }, x);
+        return x[0];
     }
 
     // The points of N cells, which `cell(i)` names. It takes several loads at once to fill the bus.
     template <int N, class Naming>
     __device__ __forceinline__ void points(Naming cell, double (&x)[N]) const {
-        const auto place = [&](int i) {
-            return cell(i).row * row_step + cell(i).column * column_step;
-        };
-        values_at(values, type, place, x);
+        values_at([&](int i) { return address(cell(i)); }, type, x);
         transform([&](int i) { return cell(i).row; }, x);
     }
 
     // Those of a row's eight columns from `first`. Columns past the end repeat the last.
-    __device__ __forceinline__ void eight_points(long long row, int first, double (&x)[8]) const {
-        const long long address =
-            reinterpret_cast<long long>(values) + 4 * (row * row_step + first);
-        if (type != F32 || column_step != 1 || address % 16 || first + 8 > width) {
-            return points([&](int i) { return Cell{row, min(first + i, width - 1)}; }, x);
+    __device__ __forceinline__ void eight_points(unsigned row, int first, double (&x)[8]) const {
+        const char* at = address(Cell(row, first));
+        const bool aligned = reinterpret_cast<size_t>(at) % sizeof(float4) == 0;
+        if (type != F32 || column_step != sizeof(float) || !aligned || first + 8 > width) {
+            return points([&](int i) { return Cell(row, min(first + i, width - 1)); }, x);
         }
-        const float4* fours = reinterpret_cast<const float4*>(address);
-        const float4 a = __ldg(fours), b = __ldg(fours + 1);
+        const float4 a = stored_at<float4>(at), b = stored_at<float4>(at + sizeof(float4));
         x[0] = a.x, x[1] = a.y, x[2] = a.z, x[3] = a.w;
         x[4] = b.x, x[5] = b.y, x[6] = b.z, x[7] = b.w;
         transform([&](int) { return row; }, x);
@@ -82,7 +88,7 @@ struct Rows {
         }
     }
 
-    __device__ double weight(long long row) const { return weights ? weights[row] : 1.0; }
+    __device__ double weight(unsigned row) const { return weights ? weights[row] : 1.0; }
 
     // A row's cost, from the sum of its terms.
     template <class Divergence>

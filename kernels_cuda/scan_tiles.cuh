@@ -81,7 +81,7 @@ class ScanTiles {
             double x[LOADS];
             rows.points(
                 [&](int i) {
-                    return Cell{shared.rows[cell(i) / columns], first + cell(i) % columns};
+                    return Cell(shared.rows[cell(i) / columns], first + cell(i) % columns);
                 },
                 x);
 #pragma unroll

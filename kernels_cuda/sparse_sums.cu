@@ -11,7 +11,7 @@
 extern "C" __global__ void sparse_sums(Rows rows, Entries entries, FixedPoint format,
                                        const int* labels, const int* previous,
                                        long long* signed_totals) {
-    const GlobalTotals totals = {reinterpret_cast<Digit*>(signed_totals)};
+    Digit* totals = reinterpret_cast<Digit*>(signed_totals);
     for (long long row = warp_in_grid(); row < rows.count; row += warps_in_grid()) {
         const int joined = labels[row], left = previous ? previous[row] : -1;
         if (joined == left) continue;
@@ -21,7 +21,7 @@ extern "C" __global__ void sparse_sums(Rows rows, Entries entries, FixedPoint fo
             const double value = at < end ? rows.point_at(row, at) : 1.0;
             const int column = at < end ? entries.column(at) : rows.width;
             const double scaled = value * rows.weight(row) * format.factors[column];
-            format.move(scaled, column, joined, left, rows.width + 1LL, totals);
+            format.move<InGlobalMemory>(scaled, joined, left, totals + column, rows.width + 1);
         }
     }
 }

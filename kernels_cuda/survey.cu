@@ -15,12 +15,11 @@ struct Extent {
     double low = infinity<double>(), high = -infinity<double>(), tiny = infinity<double>();
     bool has_nan = false;
 
-    template <class Weight>
-    __device__ __forceinline__ void offer(double x, Weight weight) {
+    __device__ __forceinline__ void offer(double x, bool counts) {
         if (x < low) low = x;
         if (x > high) high = x;
         has_nan |= x != x;
-        if (fabs(x) < tiny && x != 0 && weight() != 0) tiny = fabs(x);
+        if (fabs(x) < tiny && x != 0 && counts) tiny = fabs(x);
     }
 };
 
@@ -31,16 +30,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) survey(Rows rows, long 
         const int column = first + walk.column;
         const bool busy = !walk.idle && column < rows.width;
         Extent own;
-        for (long long row = walk.first_row; busy && row < rows.count;
-             row += LOADS * walk.row_stride) {
-            const auto row_at = [&](int i) {
-                return min(row + i * walk.row_stride, rows.count - 1);
-            };
+        const int last = static_cast<int>(rows.count) - 1, stride = walk.row_stride;
+        for (int row = walk.first_row; busy && row <= last; row += LOADS * stride) {
+            const auto row_at = [&](int i) { return min(row + i * stride, last); };
             double x[LOADS];
-            rows.points([&](int i) { return Cell{row_at(i), column}; }, x);
+            rows.points([&](int i) { return Cell(row_at(i), column); }, x);
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) {
-                own.offer(rows.lift<DIVERGENCE>(x[i]), [&] { return rows.weight(row_at(i)); });
+                const bool counts = !rows.weights || rows.weights[row_at(i)] != 0;
+                own.offer(rows.lift<DIVERGENCE>(x[i]), counts);
             }
         }
         __syncthreads();

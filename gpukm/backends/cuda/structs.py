@@ -53,9 +53,9 @@ def _struct(layout: np.dtype, arrays: tuple[Array | None, ...], *numbers: Any) -
 
 
 def rows(source: Rows) -> np.ndarray:
-    """Sparse rows have no steps: their `entries` give each value's place."""
+    """For sparse rows, their `entries` give each value's place."""
     values, geometry = source.values.values if source.sparse else source.values, source.geometry
-    steps = (0, 0) if source.sparse else (stride // values.itemsize for stride in values.strides)
+    steps = (0, values.itemsize) if source.sparse else values.strides
     return _struct(
         _ROWS,
         (values, source.scales, source.weights),
