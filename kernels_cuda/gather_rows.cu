@@ -9,7 +9,7 @@ __device__ __forceinline__ void copy_row(const Rows& rows, long long row, long l
     Stored* copy = static_cast<Stored*>(values) + place * rows.width;
 #pragma unroll 4
     for (int i = lane_id(); i < rows.width; i += WARP) {
-        copy[i] = stored_at<Stored>(rows.values, row * rows.row_step + i * rows.column_step);
+        copy[i] = stored_at<Stored>(rows.address(Cell(row, i)));
     }
 }
 

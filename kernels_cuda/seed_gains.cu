@@ -29,7 +29,7 @@ struct Tile {
         for (int i = 0; i < LOADS; ++i) {
             c[i] = line(i) < count ? __ldg(all_trials + 1LL * line(i) * rows.width + column) : 0.0;
         }
-        rows.points([&](int i) { return Cell{min(top + line(i), rows.count - 1), column}; }, x);
+        rows.points([&](int i) { return Cell(min(top + line(i), rows.count - 1), column); }, x);
 #pragma unroll
         for (int i = 0; i < LOADS; ++i)
             points[line(i)][place] = x[i], trials[line(i)][place] = c[i];

@@ -65,7 +65,7 @@ __device__ void write_trial(const Rows& rows, long long row, const Blend& blend,
     bool touches = false;
     for (int first = lane_id(); first < rows.width; first += LOADS * WARP) {
         double x[LOADS];
-        rows.points([&](int i) { return Cell{row, min(first + i * WARP, rows.width - 1)}; }, x);
+        rows.points([&](int i) { return Cell(row, min(first + i * WARP, rows.width - 1)); }, x);
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             touches |= x[i] == blend.low || x[i] == blend.high;

@@ -55,7 +55,7 @@ def dense_kernels(cupy: Any, d: int) -> None:
     for copies in 1, 3:
         fit("GeneralizedKMeans", cupy.asarray(np.tile(X, copies)), n_clusters=MANY_CLUSTERS)
 
-    # The last seeds come in batches. Sparse rows go by dense tiles under this rule, and are screened.
+    # The last seeds come in batches. Under this rule, sparse rows are screened by dense tiles.
     fit("GeneralizedKMeans", cupy.asarray(X), n_clusters=MANY_CLUSTERS, init="k-means++")
     screened = {"divergence": "kl", "centroid": "dual", "init": "k-means++"}
     fit("GeneralizedKMeans", sparse.csr_array(X), **screened)

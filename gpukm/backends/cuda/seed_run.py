@@ -57,20 +57,21 @@ class SeedRun:
 
     def run(self, draws: Iterator[tuple[int, list[float]]], on_seed: Callable[[], object]) -> int:
         """Choose a seed for each of `draws` while rows still arrive, and say how many."""
-        made, halted, (count, queued) = 0, False, self._next_queue(draws)
-        while count and not halted:
-            self._draws.set(queued)
-            for launch in self._script * count:
+        made, halted, queued = 0, False, self._next_queue(draws)
+        while len(queued) and not halted:
+            self._draws[: len(queued)].set(queued)
+            for launch in self._script * len(queued):
                 launch()
-            count, queued = self._next_queue(draws)  # While the device is busy.
+            queued = self._next_queue(draws)  # While the device is busy.
             before, (made, halted, *_) = made, self._progress.tolist()
             for _ in range(before, made):
                 on_seed()
         return made
 
-    def _next_queue(self, draws: Iterator[tuple[int, list[float]]]) -> tuple[int, np.ndarray]:
-        taken, table = list(islice(draws, QUEUE_DEPTH)), np.zeros(self._draws.shape)
+    def _next_queue(self, draws: Iterator[tuple[int, list[float]]]) -> np.ndarray:
+        """A row for each seed: the bits of its key, and its exponentials."""
+        taken = list(islice(draws, QUEUE_DEPTH))
+        table = np.empty((len(taken), self._draws.shape[1]))
         if taken:
-            keys, exponentials = zip(*taken, strict=True)
-            table.view("int64")[: len(taken), 0], table[: len(taken), 1:] = keys, exponentials
-        return len(taken), table
+            table.view("int64")[:, 0], table[:, 1:] = zip(*taken, strict=True)
+        return table

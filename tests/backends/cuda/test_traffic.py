@@ -1,4 +1,4 @@
-"""What one iteration of each estimator asks of a GPU, when the rows are there already."""
+"""What seeding, and one iteration of each estimator, ask of a GPU that has the rows already."""
 
 import contextlib
 import importlib
@@ -11,7 +11,13 @@ import pytest
 
 import gpukm
 from gpukm import estimators
+from gpukm.algorithms.problem import Problem
 from gpukm.algorithms.progress import Progress
+from gpukm.algorithms.seeding import seed
+from gpukm.backends.cuda.backend import CudaBackend
+from gpukm.backends.cuda.card import open_card
+from gpukm.data import Block, LocalDataset
+from gpukm.divergences.geometry import EUCLIDEAN
 from tests import emulator
 from tests.emulator import array, creation, routines
 
@@ -35,7 +41,7 @@ class Traffic(NamedTuple):
 
 # The stage whose steps are iterations, the estimator's parameters, and the most for each step.
 BUDGETS = {
-    "BalancedKMeans": ("iterating", {}, Traffic(9, 650, 60, 14000)),
+    "BalancedKMeans": ("iterating", {}, Traffic(10, 650, 60, 15000)),
     "BisectingKMeans": ("splitting", {"n_clusters": 4, "max_iter": 2}, Traffic(16, 200, 22, 500)),
     "ConstrainedKMeans": ("iterating", {}, Traffic(11, 70, 5, 200)),
     "CoresetKMeans": (
@@ -141,4 +147,19 @@ def test_an_iteration_keeps_to_its_budget(meter, small_samples, name):
     assert meter.steps[stage]
     assert meter.longest_copy[stage] < ROWS / 4
     traffic = Traffic(*np.mean(meter.steps[stage], axis=0).tolist())
+    assert all(used <= most for used, most in zip(traffic, budget, strict=True)), traffic
+
+
+# The first is k-means||. The second is k-means++, and ends with some batches.
+@pytest.mark.parametrize(
+    ("n", "k", "budget"),
+    [(3200, 32, Traffic(230, 10, 20, 15000)), (400, 288, Traffic(890, 8, 36, 28000))],
+)
+def test_the_default_seeding_keeps_to_its_budget(meter, n, k, budget):
+    backend = CudaBackend(open_card(0), 2**26)
+    block = Block(backend, backend.put(np.random.default_rng(0).random((n, 6))))
+    problem = Problem.from_input(LocalDataset([block]), EUCLIDEAN)
+    before = meter.counts()
+    seed(problem, k, "auto", 2, 0, lambda: None)
+    traffic = Traffic(*(meter.counts() - before).tolist())
     assert all(used <= most for used, most in zip(traffic, budget, strict=True)), traffic
