@@ -112,9 +112,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 2)
     }
     if (!is_last_block(&run.progress->blocks_done)) return;
 
-    const long long winner = best_trial(shares, count, as_good), place = run.first + made;
+    const long long winner = best_trial(shares, count, as_good);
     for (int i = threadIdx.x; i < rows.width; i += BLOCK) {
-        seeds[place * rows.width + i] = run.trials[winner * rows.width + i];
+        seeds[1LL * made * rows.width + i] = run.trials[winner * rows.width + i];
     }
     if (threadIdx.x == 0) run.progress->winner = winner, run.progress->made = made + 1;
 }

@@ -33,6 +33,9 @@ def coverage(block: Block, seeds: Seeds) -> Covered:
         seeds.number,
         lambda: Covered(0, xp.full(len(rows), xp.inf), xp.zeros(len(rows), dtype="int32")),
     )
+    if known.count > len(seeds.points):  # A step that chose seeds itself is being run again.
+        rows.cache.drop("coverage")
+        return coverage(block, seeds)
     if known.count < len(seeds.points):
         new = seeds.points[known.count :]
         screened = len(new) == 1 and known.reached is not None

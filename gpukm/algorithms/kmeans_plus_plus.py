@@ -9,8 +9,9 @@ left to its back end altogether.
 import heapq
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from operator import add
 
 import numpy as np
@@ -28,6 +29,9 @@ from gpukm.data.steps import nothing
 
 _AS_GOOD = 1 - 1e-6
 """Gains within this ratio of the best are ties, which rounding must not be left to settle."""
+
+_LONGEST_RUN = 64
+"""The seeds that a device may choose before progress is shown."""
 
 
 def kmeans_plus_plus(
@@ -53,22 +57,20 @@ def kmeans_plus_plus(
     on_seed()
     number, winner, tries = dataset.fresh_number(), None, tries or 2 + int(math.log(k))
     count = 1
-    greed = None
-    if dataset.queue_depth > 1 and k > 1 and not cap and isinstance(as_seeds, Inland):
-        greed = Greed(tries, _AS_GOOD, as_seeds.means, MEAN_SHARE)
+    inland = as_seeds if isinstance(as_seeds, Inland) else None
+    runs = dataset.queue_depth > 1 and not cap
     while count < k:
         seeds, round_key = Seeds(geometry, points[:count], number, winner), derive(key, count)
         if cap:
             seeds = replace(seeds, cap=cap(seeds))
         size = batch_size(count, k, tries, dataset.width)
-        if greed and size == 1:
-            draws = _single_draws(count, k, key, tries, dataset.width)
-            made = dataset.run(choose_seeds, seeds, dataset.size, points, greed, draws, on_seed)
-            if made:
-                count += made
-                continue
-            greed = None
-        if size > 1:
+        new = None
+        if runs and inland and size == 1:
+            new = _run_of_seeds(problem, seeds, k, key, tries, inland.means)
+            runs = new is not None
+        if new is not None:
+            winner = None
+        elif size > 1:
             new, winner = next_seeds(dataset, seeds, size, tries, round_key, as_seeds), None
         elif len(pick := dataset.run(draw_by_cost, seeds, round_key, tries)):
             trials = as_seeds(pick.points[: _distinct_draws(pick, round_key)])
@@ -84,15 +86,16 @@ def kmeans_plus_plus(
     return points
 
 
-def _single_draws(
-    first: int, k: int, key: int, tries: int, width: int
-) -> Iterator[tuple[int, list[float]]]:
-    """For each seed from `first` to the next batch, its key and what `_distinct_draws` draws."""
-    for count in range(first, k):
-        if batch_size(count, k, tries, width) > 1:
-            return
-        generator = random.Random(round_key := derive(key, count))
-        yield round_key, [generator.expovariate(1.0) for _ in range(tries)]
+def _run_of_seeds(
+    problem: Problem, seeds: Seeds, k: int, key: int, tries: int, means: Array | None
+) -> Array | None:
+    """Some of the seeds before the next batch, if the device can choose them by itself."""
+    dataset, first = problem.dataset, len(seeds.points)
+    counts = range(first, min(first + _LONGEST_RUN, k))
+    singles = takewhile(lambda count: batch_size(count, k, tries, dataset.width) == 1, counts)
+    keys = tuple(derive(key, count) for count in singles)
+    greed = Greed(tries, _AS_GOOD, means, MEAN_SHARE)
+    return dataset.run(choose_seeds, seeds, dataset.size, greed, keys)
 
 
 def _distinct_draws(pick: Pick, key: int) -> int:
@@ -122,19 +125,19 @@ def _best_trial(problem: Problem, seeds: Seeds, trials: Array) -> int:
 
 @step(nothing)
 def choose_seeds(
-    block: Block,
-    seeds: Seeds,
-    size: int,
-    points: Array,
-    greed: Greed,
-    draws: Iterator[tuple[int, list[float]]],
-    on_seed: Callable[[], object],
-) -> int | None:
+    block: Block, seeds: Seeds, size: int, greed: Greed, keys: tuple[int, ...]
+) -> Array | None:
     """The back end's `choose_seeds`, if the block has all `size` rows."""
     if len(block) < size:
         return None
+
+    def exponentials(key: int) -> list[float]:
+        """The waits that `_distinct_draws` draws, at a rate of 1."""
+        generator = random.Random(key)
+        return [generator.expovariate(1.0) for _ in range(greed.tries)]
+
     rows, known = block.rows(seeds.geometry), coverage(block, seeds)
-    return block.backend.choose_seeds(rows, known, points, greed, draws, on_seed)
+    return block.backend.choose_seeds(rows, known, greed, keys, exponentials)
 
 
 @step(add)

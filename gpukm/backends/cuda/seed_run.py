@@ -1,11 +1,10 @@
 """Seeds of greedy k-means++, one after another, with the host out of the way.
 
 A seed is a fixed script of three launches on fixed arrays. The host only supplies the random
-numbers, and looks at the count after every few dozen seeds.
+numbers, and draws those of one queue while the device works on the last.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from gpukm.backends.reference.draws import Covered, Greed
 from gpukm.backends.rows import Rows
 
 MOST_TRIALS, TILE_COLUMNS = WARP, 64
-QUEUE_DEPTH = 32
+QUEUE_DEPTH = 16
 
 _PROGRESS = "made", "halted", "trial_count", "winner", "blocks_done"
 _RUN = np.dtype(
@@ -30,7 +29,7 @@ _BLEND = np.dtype([("means", "u8"), ("share", "f8"), ("low", "f8"), ("high", "f8
 
 
 class SeedRun:
-    """The arrays and the script of one run, which writes the rows of `points` after the known."""
+    """The arrays and the script of one run, which writes its seeds into `points`."""
 
     def __init__(self, card: Card, rows: Rows, known: Covered, points: Array, greed: Greed) -> None:
         xp, tries, domain = card.xp, greed.tries, rows.geometry.divergence.domain
@@ -55,23 +54,13 @@ class SeedRun:
         functor = (f"DIVERGENCE={FUNCTORS[rows.geometry.name]}",)
         kernels.stride("seed_gains", functor, (blocks, 1, LARGE_BLOCK), *choosing)
 
-    def run(self, draws: Iterator[tuple[int, list[float]]], on_seed: Callable[[], object]) -> int:
-        """Choose a seed for each of `draws` while rows still arrive, and say how many."""
-        made, halted, queued = 0, False, self._next_queue(draws)
-        while len(queued) and not halted:
-            self._draws[: len(queued)].set(queued)
+    def run(self, keys: tuple[int, ...], exponentials: Callable[[int], list[float]]) -> int:
+        """Choose a seed for each key while rows still arrive, and say how many."""
+        for start in range(0, len(keys), QUEUE_DEPTH):
+            queued = keys[start : start + QUEUE_DEPTH]
+            draws = np.array([[0.0, *exponentials(key)] for key in queued])
+            draws.view("int64")[:, 0] = queued
+            self._draws[: len(queued)].set(draws)  # It follows the launches that read the last.
             for launch in self._script * len(queued):
                 launch()
-            queued = self._next_queue(draws)  # While the device is busy.
-            before, (made, halted, *_) = made, self._progress.tolist()
-            for _ in range(before, made):
-                on_seed()
-        return made
-
-    def _next_queue(self, draws: Iterator[tuple[int, list[float]]]) -> np.ndarray:
-        """A row for each seed: the bits of its key, and its exponentials."""
-        taken = list(islice(draws, QUEUE_DEPTH))
-        table = np.empty((len(taken), self._draws.shape[1]))
-        if taken:
-            table.view("int64")[:, 0], table[:, 1:] = zip(*taken, strict=True)
-        return table
+        return int(self._progress[_PROGRESS.index("made")])

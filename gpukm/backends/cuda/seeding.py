@@ -1,6 +1,6 @@
 """The primitives of `reference/draws.py` that would keep a GPU waiting for the host."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -105,11 +105,10 @@ class CudaSeeding(Draws):
         self,
         rows: Rows,
         known: Covered,
-        points: Array,
         greed: Greed,
-        draws: Iterator[tuple[int, list[float]]],
-        on_seed: Callable[[], object],
-    ) -> int | None:
+        keys: tuple[int, ...],
+        exponentials: Callable[[int], list[float]],
+    ) -> Array | None:
         if not _is_direct(rows) or greed.tries > MOST_TRIALS:
             return None
         # A tile takes as long with few columns, or with fewer trials than warps.
@@ -117,9 +116,10 @@ class CudaSeeding(Draws):
         room = min(_LARGEST_TABLE, self.workspace or _LARGEST_TABLE)
         if terms > self._affordable_terms(rows) or 8 * greed.tries * len(rows) > room:
             return None
-        made = SeedRun(self.card, rows, known, points, greed).run(draws, on_seed)
-        known.count, known.reached = known.count + max(made - 1, 0), None  # The last is not taken.
-        return made
+        new = self.xp.empty((len(keys), rows.width))
+        made = SeedRun(self.card, rows, known, new, greed).run(keys, exponentials)
+        known.count, known.reached = known.count + max(made - 1, 0), None
+        return new[:made]
 
     def _affordable_terms(self, rows: Rows) -> int:
         fast = self.card.capability in _FAST_FLOAT64

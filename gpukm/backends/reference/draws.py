@@ -9,6 +9,7 @@ from gpukm.backends import counter_rng
 from gpukm.backends.ordering import smallest
 from gpukm.backends.reference.costs import Costs
 from gpukm.backends.rows import Rows
+from gpukm.records import record
 
 
 class Screening(NamedTuple):
@@ -44,7 +45,8 @@ class Covered:
         return xp.flatnonzero((self.reached & (1 << trial)) != 0)  # type: ignore[operator]
 
 
-class Greed(NamedTuple):
+@record
+class Greed:
     """The rules of greedy k-means++."""
 
     tries: int
@@ -138,15 +140,14 @@ class Draws(Costs):
         self,
         rows: Rows,
         known: Covered,
-        points: Array,
         greed: Greed,
-        draws: Iterator[tuple[int, list[float]]],
-        on_seed: Callable[[], object],
-    ) -> int | None:
-        """Add seeds to the known in `points` without the host, where a back end can do that.
+        keys: tuple[int, ...],
+        exponentials: Callable[[int], list[float]],
+    ) -> Array | None:
+        """The seeds that follow the known, where a back end can choose them without the host.
 
-        Each of `draws` is the key of a seed's race, and a standard exponential for each try. The
-        result is the number of seeds, which is less than that of `draws` if the rows run out.
+        There is one for the key of each race, until the rows run out. `exponentials` gives a key's
+        wait for each try. `known` is brought up to date with all but the last of them.
         """
         return None
 

@@ -15,6 +15,7 @@ from gpukm.backends.rows import Rows
 from gpukm.data import Block, LocalDataset
 from gpukm.divergences.geometry import Geometry
 from tests import samples
+from tests.hostile import HostileDataset
 from tests.references import NAMES
 
 
@@ -86,17 +87,24 @@ def test_a_run_stops_when_the_rows_run_out(gpu, runs):
     assert runs[0] == 3
 
 
-def test_a_run_can_be_interrupted(gpu, monkeypatch):
-    queues, take = [], seed_run.SeedRun._next_queue
-    monkeypatch.setattr(seed_run.SeedRun, "_next_queue", lambda *a: queues.append(1) or take(*a))
-
+def test_a_run_can_be_interrupted(gpu, runs):
     def interrupt():
-        if queues:
+        if runs:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         seeds(gpu, samples.cloud(n=200), 200, on_seed=interrupt)
-    assert len(queues) == 2
+    assert runs == [64]
+
+
+def test_a_run_that_is_repeated_or_declined_changes_nothing(gpu):
+    X = samples.cloud(n=90)
+    expected = seeds(ReferenceBackend(), X, 70)
+    for most_blocks, key in (1, 0), (1, 1), (1, 2), (1, 3), (2, 0):
+        dataset = HostileDataset(gpu, X, seed=key, most_blocks=most_blocks)
+        problem = Problem.from_input(dataset, Geometry())
+        found = seed(problem, 70, "k-means++", 2, 5, lambda: None).centres
+        np.testing.assert_array_equal(to_host(found), expected)
 
 
 def test_large_jobs_are_screened(gpu, runs, monkeypatch):
