@@ -33,7 +33,7 @@ class SeedRun:
 
     def __init__(self, card: Card, rows: Rows, known: Covered, points: Array, greed: Greed) -> None:
         xp, tries, domain = card.xp, greed.tries, rows.geometry.divergence.domain
-        self._progress = xp.zeros(len(_PROGRESS), dtype="int32")
+        self._xp, self._progress = xp, xp.zeros(len(_PROGRESS), dtype="int32")
         self._draws = xp.empty((QUEUE_DEPTH, 1 + tries))
         self._script: list[Callable[[], None]] = []
         race = Race(xp, rows, known.costs, 0, tries)
@@ -60,7 +60,7 @@ class SeedRun:
             queued = keys[start : start + QUEUE_DEPTH]
             draws = np.array([[0.0, *exponentials(key)] for key in queued])
             draws.view("int64")[:, 0] = queued
-            self._draws[: len(queued)].set(draws)  # It follows the launches that read the last.
+            self._draws[: len(queued)] = self._xp.asarray(draws)
             for launch in self._script * len(queued):
                 launch()
         return int(self._progress[_PROGRESS.index("made")])

@@ -153,7 +153,7 @@ def test_an_iteration_keeps_to_its_budget(meter, small_samples, name):
 # The first is k-means||. The second is k-means++, and ends with some batches.
 @pytest.mark.parametrize(
     ("n", "k", "budget"),
-    [(3200, 32, Traffic(230, 10, 20, 15000)), (400, 288, Traffic(890, 8, 36, 28000))],
+    [(3200, 32, Traffic(230, 10, 20, 15000)), (400, 288, Traffic(895, 8, 32, 26000))],
 )
 def test_the_default_seeding_keeps_to_its_budget(meter, n, k, budget):
     backend = CudaBackend(open_card(0), 2**26)
