@@ -1,6 +1,5 @@
 """Assigning rows to centres, and the totals of the clusters that result."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from operator import add
 
@@ -131,7 +130,7 @@ def descend(
     number_format: FixedPoint,
     stop: Stop,
     most: int,
-    on_iteration: Callable[[], object],
+    origin: Array,
 ) -> Descent | None:
     """The back end's `descend`, if the block has all `size` rows. Its labels become `centres`'."""
     if len(block) < size or len(centres) == 1:
@@ -140,10 +139,12 @@ def descend(
     known = _membership(block, centres.geometry, number_format, len(centres))
     start = centres.values, (known.labels, known.totals)
     rows.cache.drop("labels")
-    if found := block.backend.descend(rows, number_format, *start, stop, most, on_iteration):
-        known.labels, known.totals = found.labels, found.totals
-        adopt_labels(block, centres, found.labels)
-    return found
+    if not (found := block.backend.descend(rows, number_format, *start, stop, most, origin)):
+        return None
+    descent, known.labels = found
+    known.totals = descent.totals
+    adopt_labels(block, centres, known.labels)
+    return descent
 
 
 def totals_under(

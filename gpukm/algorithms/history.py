@@ -34,10 +34,10 @@ class History:
         self.geometry, self.backend = geometry, backend
         self.measured: list[float] = []
         """Exact costs, where the loop takes them."""
-        self.origin: Array | None = None
+        self._origin: Array | None = None
         self._pending: list[tuple[Array, ...]] = []
         self._reviews: list[Array] = []
-        """Of shape (figure, iteration, cluster). Fetching them waits for the device."""
+        """Of shape (iteration, figure, cluster). Fetching them waits for the device."""
         self._movements: list[Array] = []
         self._falls: list[np.ndarray] = []
         self._cancelled: list[np.ndarray] = []
@@ -51,12 +51,19 @@ class History:
         if centres.size * len(self._pending) >= _BATCH_ENTRIES:
             self._evaluate()
 
-    def add_reviews(self, reviews: np.ndarray, origin: Array) -> None:
-        """Note iterations that a device has evaluated. All must be from the same origin."""
+    def add_reviews(self, reviews: Array) -> None:
+        """Note iterations that a device has evaluated."""
         self._evaluate()
-        self.origin = origin
-        if reviews.size:
+        if len(reviews):
             self._hold(reviews)
+
+    def origin(self, centres: Array) -> Array:
+        """The fixed point, which is chosen among the first centres that are given."""
+        if self._origin is None:
+            sample = to_host(centres[:: -(-len(centres) // _ORIGIN_SAMPLE)])
+            middle = self.geometry.middle(self.geometry.points(sample))
+            self._origin = self.backend.xp.asarray(middle)
+        return self._origin
 
     def finish(self, centres: Array, update: Update, cost: float) -> Course | None:
         """The whole course, given the last assignment and its exact cost.
@@ -87,12 +94,9 @@ class History:
             shape = count, -1, before.shape[-1]
             moves = largest_movement(backend, before.reshape(shape), after.reshape(shape))
             return self._movements.append(moves)
-        if self.origin is None:
-            k = len(means) // count
-            sample = to_host(means[: k : -(-k // _ORIGIN_SAMPLE)])
-            self.origin = backend.xp.asarray(self.geometry.middle(sample))
-        figures = backend.review(self.geometry, before, after, weights, means, self.origin)
-        return self._hold(figures.reshape(3, count, -1))
+        origin = self.origin(before[: len(before) // count])
+        figures = backend.review(self.geometry, before, after, weights, means, origin)
+        return self._hold(figures.reshape(3, count, -1).swapaxes(0, 1))
 
     def _hold(self, reviews: Array) -> None:
         self._reviews.append(reviews)
@@ -100,7 +104,8 @@ class History:
             self._fold()
 
     def _fold(self) -> None:
-        for review in map(to_host, self._reviews):
+        for held in self._reviews:
+            review = to_host(held).swapaxes(0, 1)
             self._movements.append(np.sqrt(review[0].max(axis=1)))
             terms = review[1:]
             before = terms[:, :1] if self._last_terms is None else self._last_terms

@@ -16,6 +16,9 @@ from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.descent import Stop
 
+_LONGEST_DESCENT = 60
+"""The progress bar stands still during one."""
+
 
 @dataclass(frozen=True)
 class LloydRules:
@@ -101,13 +104,15 @@ def _descend(
 ) -> tuple[int, _Iteration] | None:
     """The number of iterations that the device ran and that are done with, and the one after."""
     dataset, named = problem.dataset, problem.named(centres)
-    terms = problem.number_format, stop, most, on_iteration
+    terms = problem.number_format, stop, min(most, _LONGEST_DESCENT), history.origin(centres)
     if (found := dataset.run(descend, named, dataset.size, *terms)) is None:
         return None
-    history.add_reviews(found.reviews, found.origin)
+    history.add_reviews(found.reviews)
+    for _ in range(len(found.reviews)):
+        on_iteration()
     update = Update(found.totals, found.weights, found.means, found.after)
     last = _Iteration(replace(named, values=found.before), update, found.needs_host)
-    return found.reviews.shape[1], last
+    return len(found.reviews), last
 
 
 def _run_ahead(

@@ -1,15 +1,13 @@
 """Lloyd's iterations that a device runs by itself, until the host is needed."""
 
-from typing import NamedTuple
-
-import numpy as np
-
 from gpukm.arrays import Array
+from gpukm.records import record
 
 MEASURES = "change", "movement", "shift"
 
 
-class Stop(NamedTuple):
+@record
+class Stop:
     """When centres have settled: none changed, none moved `limit`, or they shifted by its cost."""
 
     measure: str
@@ -21,16 +19,15 @@ class Stop(NamedTuple):
         return self.limit * (1 + 2.0**-20)
 
 
-class Descent(NamedTuple):
+@record
+class Descent:
     """The last of some iterations. Only that one may have settled, or have left a cluster empty."""
 
     before: Array
-    labels: Array
     totals: Array
     weights: Array
     means: Array
     after: Array
     needs_host: bool
-    reviews: np.ndarray
-    """What `review` gives for the others, of shape (figure, iteration, cluster)."""
-    origin: Array
+    reviews: Array
+    """What `review` gives for each of the others."""

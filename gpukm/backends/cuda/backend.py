@@ -185,8 +185,8 @@ class CudaBackend(CudaSeeding, CudaTables, CudaWarping, EntryBackend):
         known: tuple[Array | None, Array],
         stop: Stop,
         most: int,
-        on_iteration: Callable[[], object],
-    ) -> Descent | None:
+        origin: Array,
+    ) -> tuple[Descent, Array] | None:
         geometry = rows.geometry
         if not (self.fast and is_native(geometry)) or rows.sparse or len(rows) > self._span:
             return None
@@ -195,7 +195,7 @@ class CudaBackend(CudaSeeding, CudaTables, CudaWarping, EntryBackend):
             return None
         copy = self._half_copy(rows, frame)
         descender = Descender(self.card, rows, centres, known, most)
-        return descender.run(points, frame, copy, number_format, stop, on_iteration)
+        return descender.run(points, frame, copy, number_format, stop, origin)
 
     def means(
         self,
@@ -207,8 +207,10 @@ class CudaBackend(CudaSeeding, CudaTables, CudaWarping, EntryBackend):
     ) -> tuple[Array, Array, Array]:
         if not is_native(geometry):
             return super().means(geometry, number_format, totals, centres, dtype)
-        xp, shape = self.xp, centres.shape
-        results = xp.empty(len(centres)), xp.empty(shape), xp.empty(shape, dtype)
+        xp, shape = self.xp, (len(totals), centres.shape[1])
+        if len(centres) < len(totals):
+            centres = centres.repeat(len(totals), axis=0)
+        results = xp.empty(len(totals)), xp.empty(shape), xp.empty(shape, dtype)
         totals, centres = xp.ascontiguousarray(totals), xp.ascontiguousarray(centres)
         self.kernels.update_centres(geometry, number_format, totals, centres, results)
         return results

@@ -58,23 +58,21 @@ class Descender:
         copy: HalfCopy | None,
         number_format: FixedPoint,
         stop: Stop,
-        on_iteration: Callable[[], object],
-    ) -> Descent:
+        origin: Array,
+    ) -> tuple[Descent, Array]:
         """`points` are those of the first centres. They are overwritten."""
-        in_use = self._write_script(points, frame, copy, number_format, stop)
+        in_use = self._write_script(points, frame, copy, number_format, stop, origin)
         done, halt = 0, False
         while not halt:
             for _ in range(min(QUEUE_DEPTH, len(self._figures) - done)):
                 for launch in self._script:
                     launch()
             state = self._state.get().view(STATE)[0]
-            halt = bool(state["halt"])
-            for _ in range(done, (done := int(state["iterations"])) - halt):
-                on_iteration()
+            done, halt = int(state["iterations"]), bool(state["halt"])
         del in_use
-        reviews = self._figures[: done - 1].get().swapaxes(0, 1)
-        last = self._before, self._labels, self._totals, self._weights, self._means, self._centres
-        return Descent(*last, bool(state["calm"]), reviews, frame.origin)
+        reviews = self._figures[: done - 1]
+        last = self._before, self._totals, self._weights, self._means, self._centres
+        return Descent(*last, bool(state["calm"]), reviews), self._labels
 
     def _write_script(
         self,
@@ -83,6 +81,7 @@ class Descender:
         copy: HalfCopy | None,
         number_format: FixedPoint,
         stop: Stop,
+        origin: Array,
     ) -> object:
         """The result holds further arrays that the script uses."""
         kernels, rows, geometry = self._kernels, self._rows, frame.geometry
@@ -96,7 +95,7 @@ class Descender:
         results = self._weights, self._means, self._centres
         given = geometry, number_format, self._totals, self._centres
         kernels.update_centres(*given, results, halt, (points, self._before))
-        reviewed = self._before, self._centres, self._weights, self._means, frame.origin
+        reviewed = self._before, self._centres, self._weights, self._means, origin
         watch = structs.watch(self._state, stop, len(self._figures))
         kernels.review_centres(geometry, reviewed, self._figures, watch)
         return packed, cascade

@@ -1,6 +1,5 @@
 """The extent of the rows, and their sums by cluster: whole, shared, or as entropies."""
 
-from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -88,7 +87,7 @@ class Sums(Costs):
     ) -> tuple[Array, Array, Array]:
         """Each cluster's weight, the point of its mean lift, and that as a stored centre.
 
-        A cluster with no weight, or no direction, keeps its centre.
+        A cluster with no weight, or no direction, keeps its centre. One centre can stand for all.
         """
         xp, (weights, averages) = self.xp, self.averages(number_format, totals)
         means = geometry.unlift(averages)
@@ -130,11 +129,11 @@ class Sums(Costs):
         known: tuple[Array | None, Array],
         stop: Stop,
         most: int,
-        on_iteration: Callable[[], object],
-    ) -> Descent | None:
-        """Up to `most` plain iterations without the host, where a back end can do that.
+        origin: Array,
+    ) -> tuple[Descent, Array] | None:
+        """Up to `most` plain iterations without the host, and their last labels, if it can be done.
 
-        `known` is earlier labels and their totals. `on_iteration` follows all but the last.
+        `known` is earlier labels and their totals, and `origin` is for `review`.
         """
         return None
 

@@ -18,7 +18,7 @@ def descents(cuda, monkeypatch):
 
     def counted(*arguments):
         found = run(*arguments)
-        lengths.append(found.reviews.shape[1] + 1)
+        lengths.append(len(found[0].reviews) + 1)
         return found
 
     monkeypatch.setattr(descent.Descender, "run", counted)
