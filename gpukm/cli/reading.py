@@ -37,12 +37,33 @@ def read_data(
             return from_csv(CsvFile(path, ragged, **of_csv), choice)
         if kind == "parquet":
             return from_parquet(path, choice, ragged)
-        return _from_npz(path, array) if kind == "npz" else Data(path)
+        return _from_npz(path, array, ragged) if kind == "npz" else _from_npy(path, ragged)
     except ValueError as error:
         raise ValueError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
 
 
-def _from_npz(path: Path, wanted: str | None) -> Data:
+def _from_npy(path: Path, series: bool) -> Data:
+    with naming(path, "a NumPy array of numbers"):
+        array = np.lib.format.open_memmap(path, "r")
+    if array.ndim == 1 and array.size and not series:
+        return Data(array[:, None], notes=["The array has one axis, so each value is a row."])
+    _check_shape(array.shape, series)
+    return Data(path)
+
+
+def _check_shape(shape: tuple[int, ...], series: bool) -> None:
+    if 0 in shape:
+        raise ValueError(f"The array is empty: its shape is {shape}.")
+    if series and len(shape) not in (2, 3):
+        raise ValueError(
+            f"The array has shape {shape}. Save it as (series, steps) or (series, steps, channels)."
+        )
+    if not series and len(shape) != 2:
+        other = ", or for time series fit with --estimator timeseries" * (len(shape) == 3)
+        raise ValueError(f"The array has shape {shape}. Save it as (rows, features){other}.")
+
+
+def _from_npz(path: Path, wanted: str | None, series: bool) -> Data:
     from scipy import sparse
 
     with naming(path, "NumPy's .npz"), np.load(path) as file:
@@ -59,4 +80,5 @@ def _from_npz(path: Path, wanted: str | None) -> Data:
             f"of: {listed(names)}."
         )
     [(name, rows)] = tables.items()
+    _check_shape(rows.shape, series)
     return Data(rows, notes=[f"Used the array {name!r}."] * (len(names) > 1))

@@ -151,6 +151,36 @@ def test_sparse_series_are_an_error_and_no_traceback():
     assert "must be dense" in error("fit", "sparse.npz", "--estimator", "timeseries")
 
 
+def test_an_array_with_one_axis_is_a_column():
+    np.save("values.npy", X[:, 0])
+    expected = fit(X[:, :1], 3)
+    found = facts("fit", "values.npy", *USUAL, "--model", "model")
+    assert (found["rows"], found["features"], found["cost"]) == (60, 1, expected.cost_)
+    assert "each value is a row" in found["notes"][0]
+    facts("predict", "model", "values.npy", "--labels", "out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), expected.labels_)
+    facts("fit", "rows.csv", *USUAL, "--model", "wide")
+    assert "reshape" not in error("predict", "wide", "values.npy", "--labels", "out.npy").lower()
+
+
+@pytest.mark.parametrize(
+    ("data", "shape", "estimator", "words"),
+    [
+        ("odd.npy", (), "kmeans", "Save it as (rows, features)."),
+        ("odd.npy", (0,), "kmeans", "is empty"),
+        ("odd.npy", (9,), "timeseries", "Save it as (series, steps)"),
+        ("odd.npy", (9, 4, 2), "kmeans", "--estimator timeseries"),
+        ("odd.npz", (9, 4, 2), "kmeans", "--estimator timeseries"),
+        ("odd.npz", (9, 0), "kmeans", "is empty"),
+    ],
+)
+def test_an_array_of_another_shape_gets_advice_about_the_file(data, shape, estimator, words):
+    (np.save if data == "odd.npy" else np.savez)(data, np.ones(shape))
+    message = error("fit", data, "--estimator", estimator)
+    assert message.startswith(f"Error: {data}: ")
+    assert words in message
+
+
 def test_text_cannot_become_a_formula():
     names = ["=1+1", "@x", "-2+3", "+cmd", "-5", "007", *"x" * 54]
     FRAME.assign(name=names).rename(columns={"name": "=n"}).to_csv("rows.csv", index=False)
@@ -173,6 +203,10 @@ def test_text_cannot_become_a_formula():
         (("--max-iter", "many"), "--max-iter must be"),
         (("--columns", "a,z"), "no column 'z'. It has: name, a, b, c"),
         (("--divergence", "logistic"), "The data on line"),
+        (
+            ("--init", "random", "--init-steps", 3),
+            "--init-steps has no effect with --init 'random'",
+        ),
         (("--device", "tpu"), "--device must be"),
     ],
 )
