@@ -130,4 +130,8 @@ class StreamingKMeans(StreamingParameters, _Online, engine=StreamingModel):
 
 
 class MiniBatchKMeans(MiniBatchParameters, _Online, engine=MiniBatchModel):
-    """Moves the centres by small random batches, and often stops before it has read every row."""
+    """Moves the centres by small random batches, and often stops before it has read every row.
+
+    `partial_fit` makes one update from all the rows that it is given. As in scikit-learn,
+    `batch_size`, `max_iter` and `max_no_improvement` apply only to `fit`.
+    """

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import fields
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from gpukm.models.parameters import (
     parameter,
     random_source,
     real_number,
+    refuse_unused,
     switch,
     whole_number,
 )
@@ -67,7 +70,9 @@ class Smoothed:
     smoothing: float = parameter(
         1e-10,
         real_number(zero_allowed=False),
-        "In a logarithm or reciprocal, a zero stands for this times the smallest positive value.",
+        "In a logarithm or reciprocal, a zero stands for this times the smallest positive value. "
+        "It applies only under kl, generalized_i, itakura_saito, logistic or a logarithmic "
+        "divergence of your own, and as the shift of epsilon_shift.",
     )
 
 
@@ -108,8 +113,14 @@ class Seeded(Restarted):
     init_steps: int = parameter(
         2,
         whole_number(1),
-        "The oversampling rounds of k-means||. auto adds more while each halves the cost.",
+        "The oversampling rounds of k-means||. auto uses them if it chooses k-means||, and adds "
+        "more while each halves the cost. Any other seeding refuses it.",
     )
+
+    def _check_together(self, settings: SimpleNamespace) -> None:
+        if not isinstance(settings.init, str) or settings.init not in ("auto", "k-means||"):
+            remedy = "seed with init='k-means||' instead"
+            refuse_unused(Seeded, settings, "init", "init_steps", remedy=remedy)
 
 
 @group
@@ -176,7 +187,7 @@ class KMeansParameters(Placed, Refilled, Iterated, Refined, Measured, Counted):
 
 def to_json(parameters: Any) -> dict[str, Any]:
     """The parameters as JSON values. A random generator is left out: the summary has the seed."""
-    values = vars(checked(parameters))
+    values = vars(checked(parameters, *(spec.name for spec in fields(parameters))))
     if "divergence" in values:
         values["divergence"] = spelled_out(parameters.divergence)
     if isinstance(values.get("init"), np.ndarray):

@@ -220,12 +220,17 @@ class StreamingModel(OnlineModel):
 
 @group
 class MiniBatchParameters(Placed, Seeded, Measured, Counted):
-    max_iter: int = parameter(100, whole_number(1), "The most passes over the data.")
-    batch_size: int = parameter(1024, whole_number(1), "The rows in each batch.")
+    max_iter: int = parameter(100, whole_number(1), "The most passes that fit makes over the data.")
+    batch_size: int = parameter(
+        1024,
+        whole_number(1),
+        "The rows in each batch of fit. partial_fit takes all its rows as one.",
+    )
     max_no_improvement: int | None = parameter(
         10,
         or_else(whole_number(1), None),
-        "Stop after this many batches in which the smoothed cost reaches no new low.",
+        "fit stops after this many batches in which the smoothed cost reaches no new low. "
+        "partial_fit takes in every batch.",
     )
 
 

@@ -44,7 +44,10 @@ def _checks(kind: type) -> dict[str, Check]:
 
 
 def checked(parameters: Any, *names: str) -> SimpleNamespace:
-    """The named parameters of a dataclass, or all, in plain form. It is left as it is."""
+    """The named parameters of a dataclass, or all, in plain form. It is left as it is.
+
+    All of them are also checked against each other, if the dataclass has `_check_together`.
+    """
     values, checks = SimpleNamespace(), _checks(type(parameters))  # type: ignore[arg-type]
     for name in names or checks:
         value = getattr(parameters, name)
@@ -52,17 +55,22 @@ def checked(parameters: Any, *names: str) -> SimpleNamespace:
             setattr(values, name, checks[name](value))
         except Expected as wanted:
             raise ValueError(f"{name} must be {wanted}, but is {value!r}.") from None
+    if not names and hasattr(parameters, "_check_together"):
+        parameters._check_together(values)
     return values
 
 
-def refuse_unused(kind: type, settings: SimpleNamespace, mode: str, *names: str) -> None:
+def refuse_unused(
+    kind: type, settings: SimpleNamespace, mode: str, *names: str, remedy: str = ""
+) -> None:
     """These parameters mean nothing under the value of `mode`, and must be left as they are."""
     for name in names:
         value, default = getattr(settings, name), getattr(kind, name)
         if isinstance(value, np.ndarray) or value != default:
+            chosen = getattr(settings, mode)
+            case = f"{mode} given" if isinstance(chosen, np.ndarray) else f"{mode}={chosen!r}"
             raise ValueError(
-                f"{name} has no effect with {mode}={getattr(settings, mode)!r}. Leave it out, or "
-                f"change {mode}."
+                f"{name} has no effect with {case}. Leave it out, or {remedy or f'change {mode}'}."
             )
 
 

@@ -48,7 +48,8 @@ class RobustParameters(Placed, Refilled, Iterated, Restarted, Measured, Counted)
     outlier_fraction: float = parameter(
         0.05,
         share(one_allowed=False),
-        "The share that trim leaves out. Every mode seeds as if it were twice this.",
+        "The share that trim leaves out. In every mode, k-means++ passes over twice this; with "
+        "other seeding, only trim takes it.",
     )
     outlier_threshold: float = parameter(
         3.0,
@@ -69,6 +70,9 @@ class RobustModel(KMeansModel):
     def resolve(cls, settings: SimpleNamespace, names: list[str] | None) -> None:
         if settings.robust_mode == "trim":
             refuse_unused(cls.parameters, settings, "robust_mode", "outlier_threshold")
+        elif not isinstance(settings.init, str) or settings.init == "random":
+            remedy = "use robust_mode='trim', or seed with init='k-means++' instead"
+            refuse_unused(cls.parameters, settings, "init", "outlier_fraction", remedy=remedy)
 
     @classmethod
     def _cluster(cls, problem: Problem, settings: SimpleNamespace, seed: int) -> Fitted:

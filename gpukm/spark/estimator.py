@@ -48,12 +48,10 @@ class ClusteringEstimator(Stage, Estimator[Any], DefaultParamsReadable[Any], Def
         self, dataset: DataFrame, fit: Callable[..., Any], identity: Column | None = None
     ) -> ClusteringModel:
         began, parameters, engine = time.perf_counter(), self._in_python(), self._engine
-        settings, source = (
-            checked(parameters),
-            self._get("featuresCols") or self._get("featuresCol"),
-        )
+        source = self._get("featuresCols") or self._get("featuresCol")
         names = source if isinstance(source, list) else None
         try:
+            settings = checked(parameters)
             engine.resolve(settings, names)
             work = (
                 engine.geometry_for(settings),

@@ -1,7 +1,17 @@
+import re
+
 import numpy as np
 import pytest
+from sklearn.model_selection import GridSearchCV
 
-from gpukm import ConstrainedKMeans, GeneralizedKMeans, RobustKMeans, StreamingKMeans
+import gpukm
+from gpukm import (
+    ConstrainedKMeans,
+    GeneralizedKMeans,
+    MiniBatchKMeans,
+    RobustKMeans,
+    StreamingKMeans,
+)
 from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.parameters import checked
 from tests import samples
@@ -77,6 +87,58 @@ def test_a_parameter_is_refused_outside_its_mode(kind, name, value, mode):
     with pytest.raises(ValueError, match=f"^{name} has no effect with"):
         model.fit(samples.cloud())
     assert model.set_params(**mode).fit(samples.cloud()).n_clusters_ == 2
+
+
+WITH_ROUNDS = [name for name in gpukm.__all__ if hasattr(getattr(gpukm, name), "init_steps")]
+CENTRES = samples.cloud()[:2]
+
+
+@pytest.mark.parametrize("name", WITH_ROUNDS)
+@pytest.mark.parametrize(
+    ("init", "case"),
+    [("k-means++", "init='k-means++'"), ("random", "init='random'"), (CENTRES, "init given")],
+)
+def test_init_steps_is_refused_where_the_seeding_has_no_rounds(name, init, case):
+    words = f"init_steps has no effect with {case}. Leave it out, or seed with init='k-means||'"
+    with pytest.raises(ValueError, match=re.escape(words)):
+        getattr(gpukm, name)(2, init=init, init_steps=3).fit(samples.cloud())
+
+
+@pytest.mark.parametrize("init", ["auto", "k-means||"])
+def test_init_steps_acts_where_it_is_accepted(init):
+    model = fit(samples.cloud(n=800), 8, init=init, init_steps=7, max_iter=1)
+    assert (model.summary_.init, model.summary_.init_steps) == ("k-means||", 7)
+
+
+@pytest.mark.parametrize("mode", ["noise", "mestimator"])
+@pytest.mark.parametrize("init", ["random", CENTRES])
+def test_outlier_fraction_is_refused_where_nothing_is_trimmed(mode, init):
+    model = RobustKMeans(2, robust_mode=mode, init=init, outlier_fraction=0.2, random_state=0)
+    with pytest.raises(ValueError, match=r"^outlier_fraction has no effect with init.*'trim'"):
+        model.fit(samples.cloud())
+    for remedy in {"outlier_fraction": 0.05}, {"robust_mode": "trim"}, {"init": "k-means++"}:
+        assert RobustKMeans(**model.get_params() | remedy).fit(samples.cloud()).n_clusters_ == 2
+
+
+def test_one_smoothing_serves_a_search_and_acts_where_its_help_says():
+    X, names = samples.counts(60), ["squared_euclidean", "l1", "spherical", "kl", "itakura_saito"]
+    model = GeneralizedKMeans(2, smoothing=0.01, random_state=0, device="numpy")
+    GridSearchCV(model, {"divergence": names}, cv=2, error_score="raise").fit(X)
+    for name in names:
+        coarse, fine = (fit(X, 2, divergence=name, smoothing=s) for s in (0.01, 1e-10))
+        acts = coarse._model.geometry.floor != fine._model.geometry.floor
+        assert acts == (name in KMeansParameters.__dataclass_fields__["smoothing"].metadata["help"])
+        if not acts:
+            assert_identical(coarse, fine)
+
+
+def test_partial_fit_takes_all_its_rows_as_one_batch_as_in_scikit_learn():
+    X, options = samples.cloud(), {"batch_size": 7, "max_iter": 1, "max_no_improvement": 1}
+    plain, tuned = (MiniBatchKMeans(2, random_state=0, **given) for given in ({}, options))
+    for _ in range(4):
+        assert_identical(tuned.partial_fit(X), plain.partial_fit(X))
+    assert (tuned.n_steps_, tuned.cluster_weights_.sum()) == (4, 4 * len(X))
+    assert "apply only to `fit`" in MiniBatchKMeans.__doc__
 
 
 @pytest.mark.parametrize(

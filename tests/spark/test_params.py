@@ -1,6 +1,7 @@
 """The Params, which need no session."""
 
 import json
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,13 @@ import gpukm
 from gpukm.models.kmeans import KMeansModel
 from gpukm.models.kmeans_parameters import KMeansParameters
 from gpukm.models.parameters import parameter, whole_number
-from gpukm.spark import GeneralizedKMeans, GeneralizedKMeansModel, KMedoids, KMedoidsModel
+from gpukm.spark import (
+    GeneralizedKMeans,
+    GeneralizedKMeansModel,
+    KMedoids,
+    KMedoidsModel,
+    RobustKMeans,
+)
 from gpukm.spark.estimator import ClusteringEstimator
 from gpukm.spark.model import ClusteringModel
 from tests.custom_divergences import MATRIX, Mahalanobis
@@ -61,6 +68,22 @@ def test_every_python_parameter_is_reached_by_a_param():
         "empty_cluster",
     ]
     assert (values["input_transform"], values["n_clusters"]) == ("epsilon_shift", 3)
+
+
+@pytest.mark.parametrize(
+    ("params", "case"),
+    [
+        ({"initMode": "random"}, "initMode='random'"),
+        ({"initialCenters": [[0.0], [1.0]]}, "initialCenters given"),
+    ],
+)
+def test_a_param_without_effect_is_refused_in_sparks_terms_before_any_job(params, case):
+    words = f"initSteps has no effect with {case}. Leave it out, or seed with initMode='k-means||'"
+    with pytest.raises(ValueError, match=re.escape(words)):
+        GeneralizedKMeans(initSteps=5, **params).fit(None)
+    words = f"outlierFraction has no effect with {case}. Leave it out, or use robustMode='trim'"
+    with pytest.raises(ValueError, match=re.escape(words)):
+        RobustKMeans(robustMode="noise", outlierFraction=0.2, **params).fit(None)
 
 
 def test_values_take_either_spelling_but_column_names_are_left_alone():

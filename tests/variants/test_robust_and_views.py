@@ -58,8 +58,8 @@ def test_centres_are_recovered_among_far_rows(mode, centres, seed):
 @pytest.mark.parametrize("name", ["squared_euclidean", "kl", "l1"])
 def test_one_step_is_the_formula(device, mode, name):
     X, weights = samples.cloud(name, 80), 1 + samples.whole_weights(80)
-    options = {"outlier_fraction": 0.2, "max_iter": 1, "device": device}
-    options |= {} if mode == "trim" else {"outlier_threshold": 1.5}
+    options = {"max_iter": 1, "device": device}
+    options |= {"outlier_fraction": 0.2} if mode == "trim" else {"outlier_threshold": 1.5}
     model = RobustKMeans(2, init=X[:2], robust_mode=mode, divergence=name, **options)
     costs = references.costs(name, X, X[:2])
     labels, costs = costs.argmin(axis=1), costs.min(axis=1)

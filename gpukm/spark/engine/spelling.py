@@ -11,6 +11,7 @@ _RENAMED = {
 _IN_MESSAGES = {
     r"\bX\b": "the features column",
     r"\bsample_weight\b": "weight",
+    r"\binit(?==')": "initMode",
     r"\binit\b": "initialCenters",
     r" \(n_samples=\d+\)": "",
 }
