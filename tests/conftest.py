@@ -11,7 +11,7 @@ from hypothesis import settings
 from gpukm.backends import selection
 from gpukm.backends.cuda import compiler, discovery
 from gpukm.errors import DeviceError
-from tests import emulator
+from tests import compiling, emulator
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -113,18 +113,26 @@ def backend(device):
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by the marks that are added here.
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: item.get_closest_marker("long") is None)
     # Asked now, since inside the emulator the answer would be the emulator's.
     has_card, _ = _has_card(), _has_nvrtc()
     for item in items:
-        if "spark" in getattr(item, "fixturenames", ()):  # One worker starts each module's session.
-            item.add_marker(pytest.mark.xdist_group(item.module.__name__))
+        on_spark = "spark" in getattr(item, "fixturenames", ())
+        if on_spark and not item.get_closest_marker("xdist_group"):  # One worker, one session.
+            item.add_marker(pytest.mark.xdist_group("spark"))
         if "cuda" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.cuda)
         if item.get_closest_marker("cuda"):  # Or the plain kernels would pass for the fast ones.
             item.add_marker(pytest.mark.filterwarnings("error:The fast kernels failed"))
         if item.get_closest_marker("gpu") and not has_card:
             item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+
+
+def pytest_collection_finish():
+    compiling.share_numba_kernels()
+    compiling.collect_garbage_seldom()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -23,9 +23,9 @@ def test_an_example_runs_without_a_warning(name, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     command = [sys.executable, "-W", "error::UserWarning", "-c", EXAMPLES[name]]
     if "pyspark" in EXAMPLES[name]:
-        pytest.importorskip(
-            "tests.spark.sessions", reason="PySpark is not installed"
-        ).require_java()
+        sessions = pytest.importorskip("tests.spark.sessions", reason="PySpark is not installed")
+        sessions.require_java()
+        monkeypatch.setenv("SPARK_SUBMIT_OPTS", sessions.JAVA_OPTIONS)
         monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
         monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     subprocess.run(command, cwd=tmp_path, check=True)

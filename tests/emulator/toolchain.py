@@ -11,6 +11,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.compiling import in_turn
+
 NATIVE = Path(__file__).parent / "native"
 
 _FLAGS = ("-std=c++17", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv")
@@ -64,11 +66,21 @@ def runtime() -> ctypes.PyDLL:
     """The scheduler. Calls keep Python's global lock, because its state is global too."""
     portable = ["-DEMULATOR_PORTABLE_FIBERS"] if os.environ.get("EMULATOR_PORTABLE_FIBERS") else []
     path = build_directory() / ("runtime-portable.so" if portable else "runtime.so")
-    if not path.exists():
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            sources = NATIVE.glob("*.cpp")
-            _gxx(*_FLAGS, *_RUNTIME_FLAGS, *portable, "-shared", *sources, "-o", "out", cwd=folder)
-            Path(folder, "out").replace(path)
+    with in_turn(path.name):
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                sources = NATIVE.glob("*.cpp")
+                _gxx(
+                    *_FLAGS,
+                    *_RUNTIME_FLAGS,
+                    *portable,
+                    "-shared",
+                    *sources,
+                    "-o",
+                    "out",
+                    cwd=folder,
+                )
+                Path(folder, "out").replace(path)
     library = ctypes.PyDLL(str(path), mode=ctypes.RTLD_GLOBAL)
     library.emulator_launch.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_uint] * 5
     library.emulator_launch.restype = ctypes.c_char_p
@@ -84,12 +96,13 @@ def build_kernels(name: str, files: dict[str, bytes], defines: list[str]) -> byt
         # Keyed on the expanded source, a file is rebuilt only when something that it uses changes.
         expanded = _gxx(*_FLAGS, *language, "-E", name, cwd=folder)
         path = build_directory() / f"{Path(name).stem}-{_digest(expanded)}.so"
-        if not path.exists():
-            Path(folder, "unit.cpp").write_text(_with_exports(name, expanded))
-            _gxx(*_FLAGS, *_KERNEL_FLAGS, *language, "-c", "unit.cpp", cwd=folder)
-            # Linked apart, so that the sanitizer's checks call our runtime and not libubsan.
-            _gxx("-shared", "unit.o", "-o", "out", cwd=folder)
-            Path(folder, "out").replace(path)  # Atomic, for test processes that build at once.
+        with in_turn(path.name):
+            if not path.exists():
+                Path(folder, "unit.cpp").write_text(_with_exports(name, expanded))
+                _gxx(*_FLAGS, *_KERNEL_FLAGS, *language, "-c", "unit.cpp", cwd=folder)
+                # Linked apart, so that the sanitizer's checks call our runtime and not libubsan.
+                _gxx("-shared", "unit.o", "-o", "out", cwd=folder)
+                Path(folder, "out").replace(path)  # Atomic, for a process that did not wait.
     return path.read_bytes()
 
 

@@ -107,6 +107,7 @@ def test_a_forked_child_fits_after_its_parent_has():
     assert run_python(script) == "True"
 
 
+@pytest.mark.long
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="these are x86 targets")
 def test_the_kernels_give_the_same_bits_with_narrower_vectors():
     from llvmlite.binding import get_host_cpu_features
@@ -115,8 +116,9 @@ def test_the_kernels_give_the_same_bits_with_narrower_vectors():
         import hashlib
         from gpukm.backends import selection
         from scipy import sparse
-        from tests import fits, samples
+        from tests import compiling, fits, samples
 
+        compiling.collect_garbage_seldom()
         selection._work_left_to_numpy = -1
         for name in ("squared_euclidean", "kl", "l1"):
             X, _ = samples.awkward("exact_ties", name, "float32", n=3000, d=21)

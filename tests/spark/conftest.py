@@ -1,15 +1,35 @@
-import os
+import contextlib
 
 import pytest
 
 
-@pytest.fixture(scope="session" if os.environ.get("GPUKM_TEST_ONE_SESSION") else "module")
-def spark():
-    """`local[2,4]` retries a failed task. A process can have only one session at a time."""
-    from tests.spark import sessions
+class SharedSession:
+    """Started when it is first wanted. A process can have only one session at a time."""
 
-    with sessions.started("local[2,4]") as session:
-        yield session
+    def __init__(self):
+        self._stack, self._session = contextlib.ExitStack(), None
+
+    def get(self):
+        from tests.spark import sessions
+
+        if self._session is None:  # `local[2,4]` retries a failed task.
+            self._session = self._stack.enter_context(sessions.started("local[2,4]"))
+        return self._session
+
+    def close(self):
+        self._session = None
+        self._stack.close()
+
+
+@pytest.fixture(scope="package")
+def shared_session():
+    with contextlib.closing(SharedSession()) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="module")
+def spark(shared_session):
+    return shared_session.get()
 
 
 @pytest.fixture

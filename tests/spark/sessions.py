@@ -24,6 +24,12 @@ from pyspark.sql.types import StructType
 ROOT = Path(__file__).parents[2]
 CONNECT = os.environ.get("GPUKM_TEST_CONNECT") == "1"
 
+# For a JVM that is short-lived, shares its cores, and loads classes for every query.
+JAVA_OPTIONS = (
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -Xms512m "
+    "-XX:MetaspaceSize=256m -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+
 SPARK_DEFAULTS = {"init": "k-means||", "max_iter": 20, "empty_cluster": "reseed_random"}
 
 
@@ -51,7 +57,10 @@ def started(master, settings=()):
             "spark.connect.grpc.binding.address": "127.0.0.1",
             "spark.connect.grpc.binding.port": port,
             "spark.driver.host": "127.0.0.1",
-            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",  # It starts sooner.
+            "spark.driver.extraJavaOptions": JAVA_OPTIONS,
+            "spark.python.daemon.module": "tests.spark.daemon",
+            "spark.sql.ui.explainMode": "simple",
+            "spark.sql.ui.retainedExecutions": 20,
             "spark.sql.shuffle.partitions": 2,
             "spark.sql.warehouse.dir": folder,
             "spark.ui.enabled": False,

@@ -7,6 +7,7 @@ import pytest
 
 from tests import emulator, samples
 from tests.spark.sessions import (
+    JAVA_OPTIONS,
     ROOT,
     assert_nothing_left,
     assert_same_fit,
@@ -21,12 +22,14 @@ import psutil
 
 from gpukm.spark import GeneralizedKMeans
 
+pytestmark = pytest.mark.xdist_group("cluster")
+
 X = samples.cloud(n=200, d=9)
 
 EXECUTOR_START_UP = """
 import os, sys
 
-if any("pyspark.daemon" in word for word in sys.orig_argv):
+if any("spark.daemon" in word for word in sys.orig_argv):
     from tests import emulator
 
     machine = emulator.installed(cards=3)
@@ -35,7 +38,7 @@ if any("pyspark.daemon" in word for word in sys.orig_argv):
 
 
 @pytest.fixture(scope="module")
-def spark(tmp_path_factory):
+def spark(shared_session, tmp_path_factory):
     """Two executors, each with one task slot and one of the emulated GPUs 1 and 2."""
     if not emulator.available():
         pytest.skip("the emulator needs g++")
@@ -51,12 +54,14 @@ def spark(tmp_path_factory):
         "spark.task.resource.gpu.amount": 1,
         "spark.executor.cores": 2,
         "spark.executor.memory": "600m",
-        "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+        "spark.executor.extraJavaOptions": JAVA_OPTIONS,
         "spark.executorEnv.PYTHONPATH": f"{folder}{os.pathsep}{ROOT}",
         "spark.scheduler.minRegisteredResourcesRatio": 1,
         "spark.cores.max": 4,
+        "spark.shuffle.io.retryWait": "0s",  # Or each block of a dead executor takes 15 s.
         "spark.gpukm.timeoutSeconds": 120,
     }
+    shared_session.close()
     with started("local-cluster[1,4,2048]", settings) as session:
         yield session
 

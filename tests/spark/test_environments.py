@@ -17,7 +17,7 @@ def run_portable_tests(*files, **variables):
     require_java()
     command = [sys.executable, "-m", "pytest", "-q", "-m", "portable", "-p", "no:cacheprovider"]
     command += [f"tests/spark/test_{name}.py" for name in files]
-    variables = os.environ | variables | {"GPUKM_TEST_ONE_SESSION": "1"}
+    variables = os.environ | variables
     done = subprocess.run(
         command, cwd=ROOT, env=variables, capture_output=True, text=True, timeout=600
     )
@@ -25,10 +25,12 @@ def run_portable_tests(*files, **variables):
     assert "skipped" not in done.stdout.splitlines()[-1]
 
 
+@pytest.mark.long
 def test_spark_connect():
     run_portable_tests("fits", "transform", "saving", "family", GPUKM_TEST_CONNECT="1")
 
 
+@pytest.mark.long
 def test_spark_3_5():
     if not SPARK_3.exists():
         pytest.skip("Spark 3.5 is not installed")
@@ -37,6 +39,7 @@ def test_spark_3_5():
     run_portable_tests("fits", "transform", "saving", "resilience", **variables)
 
 
+@pytest.mark.long
 def test_an_executor_that_lacks_gpukm_says_so_in_one_line(tmp_path):
     require_java()
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['gpukm'] = None")
@@ -45,7 +48,9 @@ def test_an_executor_that_lacks_gpukm_says_so_in_one_line(tmp_path):
         from tests.spark.sessions import ROOT, frame, started
         from gpukm.spark import GeneralizedKMeans, GeneralizedKMeansModel
 
-        with started("local[2]", {"spark.executorEnv.PYTHONPATH": sys.argv[1]}) as spark:
+        settings = {"spark.executorEnv.PYTHONPATH": sys.argv[1]}
+        settings["spark.python.daemon.module"] = "pyspark.daemon"
+        with started("local[2]", settings) as spark:
             model = GeneralizedKMeansModel.load(f"{ROOT}/tests/saved_models/generalized_kmeans_v1")
             table = frame(spark, [[1.0] * model.numFeatures] * 4)
             for use in GeneralizedKMeans().fit, lambda table: model.transform(table).collect():
