@@ -19,8 +19,9 @@ help: ## List the targets
 demo: .venv/has-core $(GPU) ## Cluster real data, on the GPU if there is one
 	@$(BIN)/python examples/demo.py
 
+# Without bytecode, each of the many interpreters that the tests start would compile its imports.
 test: .venv/has-dev .venv/spark-3.5 $(GPU) ## Run the tests (ARGS= goes to pytest)
-	$(BIN)/python -m pytest -n auto --dist loadgroup --maxprocesses 8 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --dist loadgroup --maxprocesses 8 $(ARGS)
 
 lint: .venv/has-dev ## Check style, types and import layers
 	$(BIN)/ruff check .
