@@ -10,6 +10,7 @@ has are left out or refused on purpose:
 """
 
 import inspect
+import math
 
 import numpy as np
 
@@ -205,15 +206,26 @@ def _function(name: str, parameters: str, implementation):
     return call
 
 
+def _log1p(values, out=None, dtype=None):
+    """On a card, CuPy and the kernels share one `log1p`. Here that is the C library's."""
+    results = np.asarray(np.log1p(values, dtype=dtype))
+    if results.dtype == np.float64:
+        inside = np.isfinite(results)
+        results[inside] = [*map(math.log1p, np.asarray(values)[inside].tolist())]
+    if out is not None:
+        out[...] = results
+    return results
+
+
 class _Ufunc:
     """`cupy.ufunc`. It has no `where`."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
-        self._numpy = getattr(np, name)
+        self._numpy = _log1p if name == "log1p" else getattr(np, name)
 
     def __call__(self, *operands, out=None, dtype=None):
-        if len(operands) == self._numpy.nin + 1:
+        if len(operands) == getattr(np, self.__name__).nin + 1:
             *operands, out = operands
         values = [flushed(unwrap_operand(operand)) for operand in operands]
         float_power = self._numpy is np.power and np.result_type(*values).kind == "f"

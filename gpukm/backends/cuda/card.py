@@ -19,7 +19,7 @@ _SCALARS, _STRUCTS = (np.number, np.bool_), (np.ndarray, np.void)
 @dataclass
 class _Kernel:
     function: Any
-    shared_allowance: int
+    shared_allowance: int = 0
     """The dynamic shared memory that a launch may ask for, until the allowance is raised."""
 
 
@@ -103,7 +103,7 @@ class Card:
                 cubin = compiler.compile_kernels(file, defines, architecture)
                 self._modules[file, defines] = self.xp.RawModule(path=str(cubin.path))
             function = self._modules[file, defines].get_function(kernel)
-            loaded = _Kernel(function, function.max_dynamic_shared_size_bytes)
+            loaded = _Kernel(function)
             return self._kernels.setdefault((file, kernel, defines), loaded)
 
     def _allow_shared(self, kernel: _Kernel, shared: int) -> None:

@@ -19,7 +19,15 @@ from gpukm.errors import DeviceError
 
 # Kernels call fma where they want it. Contracting other expressions would make float64 results
 # differ from NumPy's in the last bit. Line numbers are for compute-sanitizer and the profiler.
-_OPTIONS = ("-std=c++17", "--fmad=false", "--ftz=false", "-lineinfo", "--ptxas-options=-v")
+# Some releases of NVRTC take a generic lambda for host code, unless device code is the default.
+_OPTIONS = (
+    "-std=c++17",
+    "-default-device",
+    "--fmad=false",
+    "--ftz=false",
+    "-lineinfo",
+    "--ptxas-options=-v",
+)
 
 
 class CompileError(DeviceError):
