@@ -149,7 +149,7 @@ def peak_bytes(work):
 def bytes_a_row(work, X):
     """How the peak grows with the rows. Between two sizes the fixed workspace cancels."""
     half = len(X) // 2
-    work(X[:1000])  # Loading the kernels takes memory too.
+    work(X)  # Compiling takes memory too, and fewer rows would not call every kernel.
     return (peak_bytes(lambda: work(X)) - peak_bytes(lambda: work(X[:half]))) / half
 
 
