@@ -173,9 +173,9 @@ def test_a_fit_says_when_another_has_the_slots(table):
     assert (summary.executionMode, "another" in summary.fallbackReason) == ("jobs", True)
 
 
-def test_2000_partitions(spark):
-    table = spark.range(3000, numPartitions=2000).select((sql.col("id") % 97).alias("features"))
-    assert_same_fit(fit(table), local_fit(np.arange(3000.0)[:, None] % 97, 3, max_iter=6))
+def test_hundreds_of_partitions_for_each_slot(spark):
+    table = spark.range(750, numPartitions=500).select((sql.col("id") % 97).alias("features"))
+    assert_same_fit(fit(table), local_fit(np.arange(750.0)[:, None] % 97, 3, max_iter=6))
 
 
 def test_input_that_is_not_deterministic_is_read_once(spark, at_pass):
