@@ -20,7 +20,7 @@ demo: .venv/has-core $(GPU) ## Cluster real data, on the GPU if there is one
 	@$(BIN)/python examples/demo.py
 
 # Without bytecode, each of the many interpreters that the tests start would compile its imports.
-test: .venv/has-dev .venv/spark-3.5 $(GPU) ## Run the tests (ARGS= goes to pytest)
+test: .venv/has-dev .venv/spark-3.5 .venv/nvrtc-12.8 $(GPU) ## Run the tests (ARGS= goes to pytest)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --dist loadgroup --maxprocesses 8 $(ARGS)
 
 lint: .venv/has-dev ## Check style, types and import layers
@@ -50,6 +50,13 @@ $(BIN)/pip:
 # The tests of the Spark layer run on the oldest Spark too, from a folder of its own.
 .venv/spark-3.5: | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ 'pyspark==3.5.*'
+
+# The kernels are compiled by the oldest NVRTC too.
+.venv/nvrtc-12.8: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --no-compile --target $@ \
+		'nvidia-cuda-nvrtc-cu12==12.8.*; sys_platform == "linux"' \
+		'cuda-bindings==12.9.*; sys_platform == "linux"'
+	@mkdir -p $@
 
 .venv/has-core: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .

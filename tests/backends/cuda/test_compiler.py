@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpukm.backends.cuda import compiler
-from tests.emulator.probes import WRAPPERS
+from tests.emulator.probes import PIPELINE, WRAPPERS
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -39,13 +39,15 @@ def test_every_wrapper_compiles(capability):
     assert cubin.spilled_bytes == 0
 
 
-def test_the_probe_uses_every_wrapper_and_no_other_file_has_ptx():
-    header = (compiler.source_directory() / "ptx.cuh").read_text()
-    wrappers = re.findall(r"__forceinline__ [\w ]+ (\w+)\(", header)
-    assert wrappers
-    assert [name for name in wrappers if name not in Path(WRAPPERS).read_text()] == []
+def test_a_probe_uses_every_wrapper_and_no_other_file_has_ptx():
+    probes = {"hopper_ptx.cuh": PIPELINE, "ptx.cuh": WRAPPERS}
+    for header, probe in probes.items():
+        text = (compiler.source_directory() / header).read_text()
+        wrappers = re.findall(r"__forceinline__ [\w ]+ (\w+)\(", text)
+        assert wrappers
+        assert [name for name in wrappers if name not in Path(probe).read_text()] == []
     sources = compiler.source_directory().glob("*.cu*")
-    assert [path.name for path in sources if re.search(r"\basm\b", path.read_text())] == ["ptx.cuh"]
+    assert {path.name for path in sources if re.search(r"\basm\b", path.read_text())} == {*probes}
 
 
 def test_spills_are_reported_also_from_the_cache(source):

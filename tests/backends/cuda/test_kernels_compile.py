@@ -1,6 +1,10 @@
 """Every kernel, for every functor, builds with NVRTC for six architectures and spills nothing."""
 
+import os
+import subprocess
+import sys
 from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +36,7 @@ VARIANTS = {
     "seed_gains.cu": tuple(FUNCTORS.values()),
     "take_nearer.cu": tuple(FUNCTORS.values()),
 }
+OLDEST_NVRTC = Path(sys.prefix) / "nvrtc-12.8"
 HOPPER_MEMORY = 227 * 1024
 
 
@@ -56,6 +61,22 @@ def test_compiles_without_spills_or_warnings(nvrtc, monkeypatch, request, file, 
         assert cubin.spilled_bytes == 0, cubin.log
         assert "warning" not in cubin.log
         assert "serialized" not in cubin.log  # What ptxas says when wgmma cannot overlap.
+
+
+def test_the_oldest_nvrtc_accepts_every_file(tmp_path):
+    if not (libraries := sorted(OLDEST_NVRTC.glob("nvidia/*/lib/libnvrtc.so.*"))):
+        pytest.skip("the oldest compiler is missing; `make test` installs it")
+    jobs = [(file, variants(file, "sm_90a")[0]) for file in FILES]
+    script = f"""
+from gpukm.backends.cuda import compiler
+assert compiler.nvrtc_version() == (12, 8)
+for file, defines in {jobs}:
+    compiler.compile_kernels(file, defines, "compute_90a")
+"""
+    paths = {"PYTHONPATH": OLDEST_NVRTC, "LD_PRELOAD": libraries[0], "GPUKM_CACHE_DIR": tmp_path}
+    env = os.environ | paths | {"LD_LIBRARY_PATH": libraries[0].parent}
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode()
 
 
 def test_every_built_in_divergence_has_a_functor():
