@@ -81,7 +81,7 @@ struct Chunk {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3)
+extern "C" __global__ void __launch_bounds__(THREADS, WIDTH == 4 ? 2 : 3)
     assign_narrow(Rows rows, Frame frame, const double* slopes, Bounds<float> bounds, int k,
                   double noise, float rounding, const bool* halt, int* labels, RowList undecided) {
     __shared__ Chunk chunk;

@@ -57,17 +57,17 @@ __device__ __forceinline__ void make_moves(const Rows& rows, const FixedPoint& f
         const double factor = __ldg(format.factors + column);
         for (int first = lane_id() >> bits; first < count; first += LOADS * at_once) {
             Move move[LOADS];
-            double x[LOADS], weight[LOADS];
+            double x[LOADS];
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) {
                 move[i] = moves[min(first + i * at_once, count - 1)];
-                weight[i] = rows.weight(move[i].row);
             }
             rows.points([&](int i) { return Cell(move[i].row, column); }, x);
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) {
                 if (first + i * at_once >= count) break;
-                const double scaled = rows.lift<DIVERGENCE>(x[i]) * weight[i] * factor;
+                const double scaled =
+                    rows.lift<DIVERGENCE>(x[i]) * rows.weight(move[i].row) * factor;
                 format.move<Memory>(scaled, move[i].joined, move[i].left, totals + column, pitch);
             }
         }

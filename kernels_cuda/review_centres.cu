@@ -49,7 +49,7 @@ __device__ double finished(double terms) {
 }
 
 // Under a watch, each iteration writes the next [3, k] of `figures`.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
     review_centres(StoredCentres before, StoredCentres after, const double* weights,
                    const double* means, const double* origin, double floor, int k, int d,
                    double* figures, Watch watch) {

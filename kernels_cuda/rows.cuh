@@ -88,7 +88,7 @@ struct Rows {
         }
     }
 
-    __device__ double weight(unsigned row) const { return weights ? weights[row] : 1.0; }
+    __device__ double weight(unsigned row) const { return weights ? __ldg(weights + row) : 1.0; }
 
     // A row's cost, from the sum of its terms.
     template <class Divergence>

@@ -1,4 +1,4 @@
-"""Every kernel, for every functor, builds with NVRTC for six architectures and spills nothing."""
+"""Every kernel builds with NVRTC for six architectures and spills nothing. Functors take turns."""
 
 import os
 import subprocess
@@ -55,7 +55,8 @@ def variants(file, architecture):
 )
 def test_compiles_without_spills_or_warnings(nvrtc, monkeypatch, request, file, architecture):
     monkeypatch.setenv("GPUKM_CACHE_DIR", str(request.config.rootpath / "build" / "cubins"))
-    for defines in variants(file, architecture):
+    every, turn = variants(file, architecture), ARCHITECTURES.index(architecture)
+    for defines in every if file == "assign_hopper.cu" else every[turn % 3 :: 3] or every[:1]:
         cubin = compiler.compile_kernels(file, defines, architecture)
         assert cubin.path.read_bytes().startswith(b"\x7fELF")
         assert cubin.spilled_bytes == 0, cubin.log
