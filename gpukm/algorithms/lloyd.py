@@ -2,7 +2,7 @@
 
 The update and the stop test run in the Dataset's own arrays. On a GPU the loop therefore queues
 several iterations behind a flag, and only then looks to see where it should have stopped. Plain
-iterations on rows that one GPU holds are left to its back end altogether.
+iterations on a single block are left to its back end altogether, if that can run them.
 """
 
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from gpukm.algorithms.rule import Rule
 from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.descent import Stop
+from gpukm.data import LocalDataset
 
 _LONGEST_DESCENT = 60
 """The progress bar stands still during one."""
@@ -61,7 +62,8 @@ def lloyd(
     measures = rules.measure_costs or rules.convergence == "cost" or rule.has_own_cost
     measures |= not problem.geometry.has_cost_identity
     deepest = 1 if measures or not rule.queues else problem.dataset.queue_depth
-    descends = deepest > 1 and type(rule) is Rule and problem.algorithm != "accelerated"
+    plain = type(rule) is Rule and problem.algorithm != "accelerated" and not measures
+    descends = plain and (deepest > 1 or isinstance(problem.dataset, LocalDataset))
     done, depth = 0, 1
     while done < rules.max_iter:
         left = rules.max_iter - done

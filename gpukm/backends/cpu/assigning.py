@@ -30,6 +30,10 @@ _FEW_TERMS = 2**19
 """So little is sooner done by the direct formula than prepared for."""
 
 
+def is_small(rows: Rows, centres: np.ndarray) -> bool:
+    return bool((len(rows) + 32) * centres.size <= _FEW_TERMS)
+
+
 class NumbaAssigning(EntryBackend):
     def __init__(self, workspace: int | None = None) -> None:
         self.threads = thread_count()
@@ -56,7 +60,7 @@ class NumbaAssigning(EntryBackend):
     def _assign(self, rows: Rows, centres: np.ndarray, halt: Any) -> np.ndarray:
         if rows.by_entries:
             return self._assign_entries(rows, centres, halt)
-        if is_plain(rows) and (len(rows) + 32) * centres.size <= _FEW_TERMS:
+        if is_plain(rows) and is_small(rows, centres):
             source = self._plan(rows, 1, None)[0].source or Source.of(rows.points())
             centres = centres if centres.flags.carray else centres.copy()
             labels = assign_directly(source, centres, rows.geometry.manhattan, len(rows))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.cpu import jobs
-from gpukm.backends.cpu.assigning import NumbaAssigning
 from gpukm.backends.cpu.cascade import fine_scoring, scoring
+from gpukm.backends.cpu.descent import NumbaCentres
 from gpukm.backends.cpu.int8 import Int8Rows, copy_bytes
 from gpukm.backends.cpu.jobs import READ, Job, in_place, part, source_of
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
@@ -21,8 +21,8 @@ from gpukm.backends.cpu.sparse import direct, entropy, sums
 from gpukm.backends.cpu.sparse.medians import fill_medians
 from gpukm.backends.cpu.sparse.staging import mean_entries
 from gpukm.backends.cpu.sums import (
+    NO_LABELS,
     blank_totals,
-    cluster_averages,
     move_rows,
     padded,
     paired_costs,
@@ -42,7 +42,6 @@ from gpukm.backends.reference.draws import Screening
 from gpukm.backends.rows import Rows
 from gpukm.divergences.geometry import Geometry
 
-_NO_LABELS = np.empty(0, np.int32)
 _SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
 _SOFT_RUN = 4096
@@ -51,7 +50,7 @@ _FEW_ENTRIES = 2**19
 """One thread moves these in place sooner than several can stage them."""
 
 
-class NumbaBackend(NumbaTables, NumbaWarping, NumbaAssigning):
+class NumbaBackend(NumbaTables, NumbaWarping, NumbaCentres):
     name = "numba"
 
     def row_scales(
@@ -96,7 +95,7 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaAssigning):
         costs, flat = self._costs_array(rows, index, out), np.concatenate([centres.ravel(), _SPARE])
 
         def fill(span: slice) -> None:
-            partners, chosen = part(labels, span, _NO_LABELS), part(index, span, NO_ROWS)
+            partners, chosen = part(labels, span, NO_LABELS), part(index, span, NO_ROWS)
             if staged:
                 source, chosen = Source.of(rows.points(span if index is None else chosen)), NO_ROWS
             else:
@@ -233,7 +232,7 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaAssigning):
                     if not len(points := rows.points(index)):
                         continue
                     source = Source.of(geometry.lift(points))
-                moves = part(rows.weights, index), labels[index], part(previous, index, _NO_LABELS)
+                moves = part(rows.weights, index), labels[index], part(previous, index, NO_LABELS)
                 move_rows(source, *moves, number_format.factors, number_format.radix, changes)
             return changes
 
@@ -244,13 +243,6 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaAssigning):
         for changes in others:
             first += changes
         return totals + first[:, :, :width]
-
-    def averages(
-        self, number_format: FixedPoint, totals: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        weights, means = np.empty(len(totals)), np.empty((len(totals), totals.shape[2] - 1))
-        cluster_averages(totals, number_format.factors, number_format.radix, weights, means)
-        return weights, means
 
     def entropy_table(self, number_format: FixedPoint, totals: np.ndarray) -> EntropyTable:
         if number_format.limbs > 1:

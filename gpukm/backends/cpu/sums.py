@@ -31,6 +31,8 @@ from gpukm.backends.cpu.vectors import (
     where,
 )
 
+NO_LABELS = np.empty(0, np.int32)
+
 _SURVEY_VALUES = 512
 _MOVE_BATCH = 8192
 _STRIP = 136

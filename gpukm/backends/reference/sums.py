@@ -115,7 +115,11 @@ class Sums(Costs):
         """Each centre's squared step, and its mean's weighted costs under it and under `origin`."""
 
         def figures(before: Array, after: Array, means: Array) -> tuple[Array, ...]:
-            costs = (geometry.rough_cost(means, at) for at in (geometry.points(before), origin))
+            if geometry.euclidean:  # In order, so that a compiled loop can give the same bits.
+                ends = (after, before), (means, before), (means, origin)
+                step, *costs = (geometry.cost(*pair) for pair in ends)
+                return 2 * step, *costs
+            costs = [geometry.rough_cost(means, at) for at in (geometry.points(before), origin)]
             return _squared_steps(before, after), *costs
 
         steps, at_centre, at_origin = self.by_rows(figures, before, after, means)
