@@ -66,14 +66,14 @@ class Check:
         commands |= self._sanitizers() if "sanitizer" in parts else {}
         self._run_together(commands, _CORRECTNESS, _PYTEST_GRACE)
 
+        if "tiles" in parts:
+            self._run_together({"tiles": self._module("bench.gpu.tiles", *self._flags)}, _ROW)
         if "table" in parts and not self._rehearse:
             self._run_together({"ceilings": self._module("bench.gpu.ceilings")}, _ROW)
             if not (stage := self.stages[-1]).problem:
                 self._found.ceilings = Ceilings(*json.loads(stage.output.splitlines()[-1]))
         for number in numbers if "table" in parts else ():
             self._measure(number)
-        if "tiles" in parts:
-            self._run_together({"tiles": self._module("bench.gpu.tiles", *self._flags)}, _ROW)
 
     def write(self) -> str:
         """Write the report, and beside it the figures and every stage's whole output."""

@@ -22,7 +22,7 @@ __device__ __forceinline__ void assign_scan(const Rows& rows, const Frame& frame
             leaders.finish([](int tile, int at) { return tile * Tiles::CENTRES + at; });
         if (slot < size) {
             labels[row] = top.winner;
-            if (!(top.second > top.limit(bounds, tiles.length, noise))) undecided.append(row);
+            if (!top.is_sure(bounds, tiles.length, noise)) undecided.append(row);
         }
     }
 }

@@ -57,8 +57,12 @@ struct TopTwo {
 
     // A centre whose lower bound is above this cannot be the nearest. `noise` allows for the
     // float64 rounding of the direct formula, which has the last word.
-    __device__ Real limit(const Bounds<Real>& bounds, Real length, Real noise) const {
-        return best + (2 * bounds.error(winner, length) + noise * length * length);
+    __device__ Real limit(Real error, Real length, Real noise) const {
+        return best + (2 * error + noise * length * length);
+    }
+
+    __device__ bool is_sure(const Bounds<Real>& bounds, Real length, Real noise) const {
+        return second > limit(bounds.error(winner, length), length, noise);
     }
 };
 
@@ -94,7 +98,8 @@ struct Leaders {
         groups.offer(found, number);
     }
 
-    // `centre_at(group, position)` names a centre. After a tie, `second` equals `best`.
+    // `centre_at(group, position)` names a centre. After a tie, `second` equals `best`, and
+    // `winner` may name a centre that has neither.
     template <class Naming>
     __device__ __forceinline__ TopTwo<Real> finish(Naming centre_at) const {
         TopTwo<Real> top = {at_position[0], groups.second, 0};

@@ -120,7 +120,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
         labels[row] = top.winner;
         if (size == 0) {
             crowded.append(row);
-        } else if (!(top.second > top.limit(bounds, length, noise))) {
+        } else if (!top.is_sure(bounds, length, noise)) {
             tied.append(row);
         }
     }

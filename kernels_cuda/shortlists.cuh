@@ -26,6 +26,34 @@ struct Shortlists {
     int longest;    // A row with more candidates is cheaper to scan again whole.
 };
 
+template <int Positions, class Test>
+__device__ __forceinline__ unsigned positions_where(const Leaders<float, Positions>& leaders,
+                                                    Test holds) {
+    unsigned found = 0;
+#pragma unroll
+    for (int i = 0; i < Positions; ++i) {
+        if (holds(leaders.at_position[i])) found |= 1u << i;
+    }
+    return found;
+}
+
+// After a tie, the best group holds the best score at only some of the positions that have it. The
+// largest of those centres' errors is sure to cover a winner's.
+template <int Positions>
+__device__ __forceinline__ float error_after_tie(const Leaders<float, Positions>& leaders,
+                                                 const Bounds<float>& bounds, float length,
+                                                 float best) {
+    float error = 0;
+    unsigned tied = positions_where(leaders, [&](float score) { return score == best; });
+    for (; tied; tied &= tied - 1) {
+        const int member = threadIdx.x % QUAD, position = __ffs(tied) - 1;
+        const int centre = centre_at(Positions, member, leaders.groups.winner, position);
+        error = fmaxf(error, bounds.error(centre, length));
+    }
+    error = fmaxf(error, __shfl_xor_sync(WHOLE_WARP, error, 1));
+    return fmaxf(error, __shfl_xor_sync(WHOLE_WARP, error, 2));
+}
+
 // The whole warp calls it, for eight rows. One that is not `real` writes nothing.
 template <int Positions>
 __device__ __forceinline__ void judge(const Leaders<float, Positions>& leaders,
@@ -36,15 +64,15 @@ __device__ __forceinline__ void judge(const Leaders<float, Positions>& leaders,
         [&](int group, int position) { return centre_at(Positions, member, group, position); });
     top.merge_lanes(1);
     top.merge_lanes(2);
-    const float limit = top.limit(bounds, length, noise);
+    const float error = __any_sync(WHOLE_WARP, top.second == top.best)
+                            ? error_after_tie(leaders, bounds, length, top.best)
+                            : bounds.error(top.winner, length);
+    const float limit = top.limit(error, length, noise);
     const bool sure = top.second > limit;
     if (real && member == 0) labels[row] = sure ? top.winner : UNDECIDED;
     if (sure || !real) return;
-    unsigned possible = 0;
-#pragma unroll
-    for (int i = 0; i < Positions; ++i) {
-        if (!(leaders.at_position[i] > limit)) possible |= 1u << i;
-    }
+    const unsigned possible =
+        positions_where(leaders, [&](float score) { return !(score > limit); });
     const Note first = leaders.groups.winner;
     const Note second = leaders.groups.second > limit ? first
                         : leaders.third_group > limit ? leaders.runner_up

@@ -47,7 +47,7 @@ def _compare(card: Card, shape: Shape, timed: bool) -> dict[str, str | None]:
             cupy.empty(shape.n, "int32"),
         )
         cascade = Cascade(Kernels(card, script), rows, labels, None)
-        cascade.narrow_down(frame, packed, copy, has_functor=True)
+        cascade.narrow_down(frame, packed, copy)
         cascade.direct(centres)
         for launch in script:
             launch()

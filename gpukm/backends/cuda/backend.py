@@ -160,7 +160,7 @@ class CudaBackend(CudaSeeding, CudaTables, CudaWarping, EntryBackend):
         for span, part in self._parts(rows, geometry.features_by):
             cascade = Cascade(self.kernels, part, labels[span], halt)
             if self.fast:
-                cascade.narrow_down(frame, packed, copy and copy.part(span), native)
+                cascade.narrow_down(frame, packed, copy and copy.part(span))
             if native:
                 cascade.direct(centres)
             elif len(index := cascade.listed() + span.start):

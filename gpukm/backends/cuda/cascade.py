@@ -33,23 +33,20 @@ class Cascade:
         self._lists = structs.row_lists(self._numbers, self._sizes)
         self._pending, self._shortlists = structs.every_row(halt), structs.shortlists()
 
-    def narrow_down(
-        self, frame: Frame, packed: PackedCentres, copy: HalfCopy | None, has_functor: bool
-    ) -> None:
+    def narrow_down(self, frame: Frame, packed: PackedCentres, copy: HalfCopy | None) -> None:
         """Every stage that suits the rows, but for the last."""
         narrow, manhattan = self.rows.width < tiling.NARROWEST_FOR_TENSOR, frame.geometry.manhattan
-        if narrow and has_functor and frame.centred and not manhattan:
-            return self.narrow(frame, packed)
-        if copy:
-            self.tensor_cores(copy, packed)
-            self.recheck(frame, packed, copy)
-        if has_functor and (narrow or manhattan):
-            return self.scan(frame, packed, "float", into=2)
-        self.scan(frame, packed, "float", into=1)
-        return self.scan(frame, packed, "double", into=2)
+        if narrow and frame.centred and not manhattan:
+            self.narrow(frame, packed)
+        else:
+            if copy:
+                self.tensor_cores(copy, packed)
+                self.recheck(frame, packed, copy)
+            self.scan(frame, packed, "float", into=1)
+        self.scan(frame, packed, "double", into=2)
 
     def narrow(self, frame: Frame, packed: PackedCentres) -> None:
-        self._pending = self._lists[-1]
+        self._pending = self._lists[0]
         self.kernels.assign_narrow(self.rows, frame, packed, self.halt, self.labels, self._pending)
 
     def tensor_cores(self, copy: HalfCopy, packed: PackedCentres) -> None:

@@ -89,7 +89,7 @@ class Descender:
         tiles = tiling.tiles_for(self._card, *points.shape) if copy else None
         packed = kernels.pack_centres(frame, points, tiles)
         cascade = Cascade(kernels, rows, labels, halt, self._state)
-        cascade.narrow_down(frame, packed, copy, has_functor=True)
+        cascade.narrow_down(frame, packed, copy)
         cascade.direct(points)
         kernels.gradient_sums(rows, number_format, labels, self._labels, self._totals, halt)
         results = self._weights, self._means, self._centres

@@ -23,8 +23,8 @@ from gpukm.backends.rows import Rows
 from gpukm.errors import DeviceError
 
 _WORKSPACE = 2**26
-_WIDTHS = 3, 72, 456
-"""For the scan, for rows that stay in shared memory, and for rows that stream through it."""
+_SHAPES = (3, 70), (20, 40), (72, 70), (600, 140)
+"""Widths and centres: for narrow rows, each default of `tiles_for`, and rows that do not stay."""
 
 _verdicts: "WeakKeyDictionary[Card, Verdict]" = WeakKeyDictionary()
 
@@ -87,13 +87,13 @@ def trusted_backend(card: Card, workspace: int) -> CudaBackend:
 def _problem(backend: CudaBackend) -> str | None:
     try:
         with backend.activate(), np.errstate(all="ignore"):
-            return next(filter(None, (_compare(backend, d) for d in _WIDTHS)), None)
+            return next(filter(None, (_compare(backend, *shape) for shape in _SHAPES)), None)
     except compiler.CompileError as error:
         return str(error)
 
 
-def _compare(backend: CudaBackend, d: int) -> str | None:
-    values, centres = _close_calls(d)
+def _compare(backend: CudaBackend, d: int, k: int) -> str | None:
+    values, centres = _close_calls(d, k)
     xp, reference, rows = backend.xp, ReferenceBackend(), Rows(values)
     on_card = Rows(xp.asarray(values))
     labels = reference.assign(rows, centres)
@@ -110,14 +110,14 @@ def _compare(backend: CudaBackend, d: int) -> str | None:
     return None if np.array_equal(sums[0], sums[1]) else f"the cluster sums were wrong at d = {d}"
 
 
-def _close_calls(d: int) -> tuple[np.ndarray, np.ndarray]:
+def _close_calls(d: int, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows near the midpoints of pairs of centres, by margins from wide down to a rounding.
 
     The centres lie in two far groups, so that long sums of products all of one sign occur. Those
     show a truncating adder at its worst.
     """
     rng = np.random.default_rng(d)
-    centres = rng.normal(size=(70, d)) + np.where(np.arange(70) % 3, 0.0, 6.0)[:, None]
-    first = rng.integers(67, size=300)
+    centres = rng.normal(size=(k, d)) + np.where(np.arange(k) % 3, 0.0, 6.0)[:, None]
+    first = rng.integers(k - 3, size=300)
     share = 0.5 + rng.choice([-0.5, 0.5], (300, 1)) * 2.0 ** -rng.uniform(0, 30, (300, 1))
     return centres[first] * share + centres[first + 3] * (1 - share), centres

@@ -148,6 +148,39 @@ def test_hoppers_kernel_with_each_choice_of_tiles(hopper, tiles, d):
         np.testing.assert_array_equal(labels, nearest(values[:count], centres))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_copies_of_a_centre_do_not_shorten_a_shortlist(backend, seed):
+    """Their tie must not be judged by the smaller error of a centre that is nearer the origin."""
+    rng = np.random.default_rng(seed)
+    centres, far = rng.normal(size=(128, 8)), 20 + rng.normal(size=8)
+    centres[[1, 64]], centres[2] = far, far + 0.3 * rng.normal(size=8)
+    values = np.vstack([rng.normal(size=(600, 8)), far + 0.3 * rng.normal(size=(200, 8))])
+    labels = backend.assign(Rows(backend.xp.asarray(values)), backend.xp.asarray(centres))
+    np.testing.assert_array_equal(labels.get(), nearest(values, centres))
+
+
+def test_centres_too_large_for_fp16_tie_without_harm(backend):
+    rng, geometry = np.random.default_rng(0), Geometry("itakura_saito")
+    values = rng.uniform(0.5, 2, (300, 5))
+    values[[1, 64]] *= 1e-12  # Their slopes are huge, so both seem to win every row.
+    centres = values[:140]
+    rows = Rows(backend.xp.asarray(values), None, geometry)
+    expected = geometry.cost(values[:, None], centres).argmin(axis=1)
+    np.testing.assert_array_equal(backend.assign(rows, backend.xp.asarray(centres)).get(), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("d", [28, 100, 256, 770])
+def test_rows_enough_to_go_round_every_ring(backend, d):
+    xp, (values, centres) = backend.xp, close_calls(1999, d, 300)
+    index = np.arange(200_001) % len(values)
+    rows, expected = xp.asarray(values)[xp.asarray(index)], nearest(values, centres)[index]
+    for tiles in tiling.choices(backend.card):
+        labels, decided = run_stage(backend, "recheck", rows, centres, Geometry(), tiles)
+        assert decided.all()
+        np.testing.assert_array_equal(labels, expected)
+
+
 def test_rows_with_too_many_candidates_are_passed_on(backend):
     values, centres = blobs(300, 16, 2)
     copies = np.repeat(centres, 90, axis=0)

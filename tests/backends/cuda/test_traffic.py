@@ -53,7 +53,7 @@ BUDGETS = {
     "ISODATA": (
         "splitting and merging",
         {"max_std": 0.28, "min_distance": 0.01, "max_iter": 2},
-        Traffic(40, 160, 20, 3000),
+        Traffic(44, 45, 16, 4000),
     ),
     "InformationBottleneck": ("moving rows", {"n_init": 1}, Traffic(6, 160, 14, 150)),
     # Swaps are ranked on the host, so they copy vectors as long as the rows that are held.
@@ -70,7 +70,7 @@ BUDGETS = {
         {"max_iter": 2, "max_iter_barycenter": 1, "refine": False},
         Traffic(9, 50, 14, 1400),
     ),
-    "XMeans": ("growing", {"max_k": 3, "max_iter": 2}, Traffic(52, 320, 32, 850)),
+    "XMeans": ("growing", {"max_k": 3, "max_iter": 2}, Traffic(56, 160, 30, 1300)),
 }
 
 
