@@ -192,6 +192,7 @@ def _move_row(
 ) -> None:
     """Meanwhile it fetches the row at the offset `upcoming`, which the hardware cannot foresee."""
     pitch, scale = totals.shape[2], row_scale(source, row)
+    prefetch_at(source, upcoming + pitch - 1)  # A masked load waits for all the lines it spans.
     for column in range(0, pitch, BLOCK):
         prefetch_at(source, upcoming + column)
         # The 1 that follows the last column becomes the weight, and zero factors clear the rest.
@@ -204,6 +205,8 @@ def _move_row(
             if left >= 0:
                 at = (left * limbs + limb) * pitch + column
                 store(totals, at, load_block(totals, at) - convert(digit, totals))
+            if not failing_lanes(rest == 0.0):  # Most float32 values fit their first digit.
+                break
 
 
 @kernel
