@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.emulator import memory, streams
-from tests.emulator.machine import Device, active, capture_error
+from tests.emulator.machine import Device, active
 
 SCALARS = (bool, int, float, complex, np.bool_, np.number)
 
@@ -46,7 +46,6 @@ class ndarray:  # noqa: N801 - CuPy's name
 
     def get(self, *, order="C"):
         machine = active()
-        machine.refuse_in_capture("a copy to the host")
         machine.synchronisations += 1
         machine.bytes_to_host += self.nbytes
         return self._values.copy(order)
@@ -173,8 +172,6 @@ class ndarray:  # noqa: N801 - CuPy's name
             raise ValueError(f"Shape mismatch: {self.shape} and {arr.shape}")
         if not self._values.flags.forc:
             raise RuntimeError("Cannot set to non-contiguous array")
-        if (stream or streams.current_stream()).is_capturing():
-            raise capture_error("a copy to the device")
         active().bytes_to_device += arr.nbytes
         if stream is None:
             self._values[...] = arr
@@ -234,7 +231,6 @@ def unwrap(array) -> np.ndarray:
             f"The array is on device {array._allocation.card.index} (or on an earlier emulated "
             f"machine), and the current device is {active().current_card.index}."
         )
-    active().refuse_in_capture("an array operation")
     return array._values
 
 

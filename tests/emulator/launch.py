@@ -1,8 +1,6 @@
 """`cupy.RawModule` and `RawKernel`, with all the checks of arguments that CuPy leaves out."""
 
 import ctypes
-import functools
-import weakref
 from collections.abc import Iterator
 
 import numpy as np
@@ -58,18 +56,6 @@ class RawKernel:
         (blocks,), (threads,) = grid, block
         self._check_shape(blocks, threads, shared_mem)
         values, buffers = self._pack(args)
-        # Like a graph's node, this keeps the arguments' bytes and leaves the arrays free to die.
-        references = [weakref.ref(buffer) for buffer in buffers]
-        run = functools.partial(self._run, blocks, threads, shared_mem, values, references)
-        if (capture := active().capture) is None:
-            run()
-        else:
-            capture.append(run)
-
-    def _run(self, blocks, threads, shared_mem, values, references) -> None:
-        buffers = [reference() for reference in references]
-        if None in buffers:
-            raise KernelError(f"{self.name}: an array was freed after its launch was captured")
         machine = active()
         machine.launches[self.name] += 1
         machine.seed += 1

@@ -1,7 +1,7 @@
 """The emulated machine: its cards, and a record of what was asked of them."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from uuid import UUID
 
@@ -34,9 +34,6 @@ class Gpu:
 class _PerThread(threading.local):
     device = 0
 
-    def __init__(self) -> None:
-        self.streams = defaultdict(list)  # By card, the streams entered and not yet left.
-
 
 @dataclass(eq=False)
 class Machine:
@@ -46,7 +43,6 @@ class Machine:
     seed: int = 0
     """Decides the order in which the blocks, warps and lanes of the next launch run."""
     launches: Counter[str] = field(default_factory=Counter)
-    graph_launches: int = 0
     synchronisations: int = 0
     bytes_to_device: int = 0
     bytes_to_host: int = 0
@@ -62,19 +58,8 @@ class Machine:
     def current_card(self) -> Gpu:
         return self.cards[self.thread.device]
 
-    @property
-    def capture(self) -> list | None:
-        """The launches that the current stream has recorded, if it is capturing."""
-        entered = self.thread.streams[self.thread.device]
-        return entered[-1].capture if entered else None
-
-    def refuse_in_capture(self, what: str) -> None:
-        if self.capture is not None:
-            raise capture_error(what)
-
     def reset_counters(self) -> None:
         self.launches.clear()
-        self.graph_launches = 0
         self.synchronisations = self.bytes_to_device = self.bytes_to_host = (
             self.overlapped_copies
         ) = 0
@@ -93,10 +78,6 @@ def active() -> Machine:
 
 class CUDARuntimeError(RuntimeError):
     pass
-
-
-def capture_error(what: str) -> CUDARuntimeError:
-    return CUDARuntimeError(f"cudaErrorStreamCaptureUnsupported: {what} during stream capture")
 
 
 class Device:
@@ -127,7 +108,6 @@ class Device:
         return self
 
     def synchronize(self):
-        active().refuse_in_capture("a synchronisation")
         active().synchronisations += 1
 
     @property

@@ -46,7 +46,6 @@ class Allocation:
 
     def __init__(self, size: int) -> None:
         machine = active()
-        machine.refuse_in_capture("an allocation")
         self.card = machine.current_card
         if size > self.card.free:
             raise OutOfMemoryError(

@@ -39,13 +39,7 @@ def stand_ins() -> dict[str, ModuleType]:
 
     add("cupy", **_cupy())
     add("cupy.linalg", norm=routines.norm)
-    add(
-        "cupy.cuda",
-        Device=Device,
-        Graph=streams.Graph,
-        Stream=streams.Stream,
-        get_current_stream=streams.current_stream,
-    )
+    add("cupy.cuda", Device=Device, Stream=streams.Stream, get_current_stream=streams.Stream)
     add("cupy.cuda.memory", OutOfMemoryError=memory.OutOfMemoryError)
     add("cupy.cuda.runtime", **_runtime())
     add("cupyx", empty_pinned=streams.empty_pinned)
