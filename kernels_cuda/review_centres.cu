@@ -4,6 +4,7 @@
 //
 // The twin of `Sums.review`. A warp takes a cluster. Limited by the latency of one launch.
 #include "divergences.cuh"
+#include "last_block.cuh"
 #include "stored_centres.cuh"
 
 constexpr int THREADS = 128;
@@ -31,12 +32,11 @@ struct Watch {
         __shared__ double of_warps[THREADS / WARP];
         if (lane_id() == 0) of_warps[warp_in_block()] = unrest;
         __syncthreads();
-        if (threadIdx.x != 0) return;
-        for (int warp = 1; warp < THREADS / WARP; ++warp) unrest += of_warps[warp];
-        atomicAdd(&state->unrest, unrest);
-        __threadfence();
-        if (atomicAdd(&state->blocks_done, 1) + 1 < gridDim.x) return;
-        __threadfence();
+        if (threadIdx.x == 0) {
+            for (int warp = 1; warp < THREADS / WARP; ++warp) unrest += of_warps[warp];
+            atomicAdd(&state->unrest, unrest);
+        }
+        if (!is_last_block(&state->blocks_done) || threadIdx.x != 0) return;
         const bool calm = !(atomicAdd(&state->unrest, 0.0) > (measure == SHIFT ? limit : 0.0));
         const int iterations = state->iterations + 1;
         *state = {{}, 0, iterations, calm || iterations == most_iterations, calm, 0};

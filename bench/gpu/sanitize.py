@@ -5,10 +5,12 @@
 """
 
 import importlib
+import os
 import sys
 import warnings
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from scipy import sparse
@@ -52,8 +54,10 @@ def dense_kernels(cupy: Any, d: int) -> None:
 
     # A race needs a shared buffer that is used twice, which takes several tiles of centres.
     # Widened, the longest rows no longer fit in shared memory, and nor do the totals.
-    for copies in 1, 3:
-        fit("GeneralizedKMeans", cupy.asarray(np.tile(X, copies)), n_clusters=MANY_CLUSTERS)
+    # On Hopper, each tensor kernel takes a turn.
+    for copies, wgmma in product((1, 3), "01"):
+        with patch.dict(os.environ, GPUKM_WGMMA=wgmma):
+            fit("GeneralizedKMeans", cupy.asarray(np.tile(X, copies)), n_clusters=MANY_CLUSTERS)
 
     # The last seeds come in batches. Under this rule, sparse rows are screened by dense tiles.
     fit("GeneralizedKMeans", cupy.asarray(X), n_clusters=MANY_CLUSTERS, init="k-means++")

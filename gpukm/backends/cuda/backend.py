@@ -14,11 +14,13 @@ import numpy as np
 from gpukm.arrays import Array, on_device
 from gpukm.backends.csr import Csr, arrays_of
 from gpukm.backends.cuda import structs, tiling
+from gpukm.backends.cuda.assigning import HalfCopy
 from gpukm.backends.cuda.card import Card
 from gpukm.backends.cuda.cascade import Cascade
 from gpukm.backends.cuda.descent import Descender
 from gpukm.backends.cuda.feeder import Feeder
-from gpukm.backends.cuda.kernels import FUNCTORS, HalfCopy, Kernels, is_native
+from gpukm.backends.cuda.kernels import Kernels
+from gpukm.backends.cuda.launcher import FUNCTORS, is_native
 from gpukm.backends.cuda.seeding import CudaSeeding
 from gpukm.backends.cuda.sparse_scorer import SparseScorer
 from gpukm.backends.cuda.tables import CudaTables

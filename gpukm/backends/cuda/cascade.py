@@ -8,7 +8,9 @@ first two stages leave no rows, and the others return at once.
 
 from gpukm.arrays import Array
 from gpukm.backends.cuda import structs, tiling
-from gpukm.backends.cuda.kernels import HalfCopy, Kernels, PackedCentres, Struct
+from gpukm.backends.cuda.assigning import HalfCopy, PackedCentres
+from gpukm.backends.cuda.kernels import Kernels
+from gpukm.backends.cuda.launcher import Struct
 from gpukm.backends.rows import Rows
 from gpukm.divergences.linear_form import Frame
 

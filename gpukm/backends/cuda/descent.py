@@ -10,9 +10,10 @@ import numpy as np
 
 from gpukm.arrays import Array
 from gpukm.backends.cuda import structs, tiling
+from gpukm.backends.cuda.assigning import HalfCopy
 from gpukm.backends.cuda.card import Card
 from gpukm.backends.cuda.cascade import Cascade
-from gpukm.backends.cuda.kernels import HalfCopy, Kernels
+from gpukm.backends.cuda.kernels import Kernels
 from gpukm.backends.descent import Descent, Stop
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows

@@ -11,7 +11,8 @@ import numpy as np
 from gpukm.arrays import Array
 from gpukm.backends.cuda import structs
 from gpukm.backends.cuda.card import Card
-from gpukm.backends.cuda.kernels import FUNCTORS, Kernels
+from gpukm.backends.cuda.kernels import Kernels
+from gpukm.backends.cuda.launcher import functor_of
 from gpukm.backends.cuda.racing import Race, address, row_work
 from gpukm.backends.cuda.tiling import LARGE_BLOCK, WARP
 from gpukm.backends.reference.draws import Covered, Greed
@@ -51,7 +52,7 @@ class SeedRun:
 
         blocks = min(-(-len(rows) // WARP), 4 * card.multiprocessors)
         choosing = run, source, np.float64(greed.as_good), xp.empty((tries, blocks)), points
-        functor = (f"DIVERGENCE={FUNCTORS[rows.geometry.name]}",)
+        functor = functor_of(rows.geometry)
         kernels.stride("seed_gains", functor, (blocks, 1, LARGE_BLOCK), *choosing)
 
     def run(self, keys: tuple[int, ...], exponentials: Callable[[int], list[float]]) -> int:

@@ -7,7 +7,8 @@ import numpy as np
 from gpukm.arrays import Array
 from gpukm.backends.cuda import structs, tiling
 from gpukm.backends.cuda.card import Card
-from gpukm.backends.cuda.kernels import FUNCTORS, Kernels
+from gpukm.backends.cuda.kernels import Kernels
+from gpukm.backends.cuda.launcher import FUNCTORS, functor_of
 from gpukm.backends.cuda.racing import Race, row_work
 from gpukm.backends.cuda.seed_run import MOST_TRIALS, TILE_COLUMNS, SeedRun
 from gpukm.backends.cuda.tiling import LARGE_BLOCK, SMALL_BLOCK, WARP
@@ -72,7 +73,7 @@ class CudaSeeding(Draws):
         labels = self._nearest_seeds(rows, new) if len(new) > 1 else None
         marks = None if trial is None else known.reached, np.int32(trial or 0)
         results = np.int32(known.count), known.costs, known.owners
-        functor = (f"DIVERGENCE={FUNCTORS[rows.geometry.name]}",)
+        functor = functor_of(rows.geometry)
         work, source = (len(rows), SMALL_BLOCK, SMALL_BLOCK), structs.rows(rows)
         return self.kernels.stride(
             "take_nearer", functor, work, source, new, labels, *marks, *results

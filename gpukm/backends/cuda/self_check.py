@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gpukm.arrays import to_host
-from gpukm.backends.cuda import compiler, discovery
+from gpukm.backends.cuda import compiler, discovery, tiling
 from gpukm.backends.cuda.backend import CudaBackend
 from gpukm.backends.cuda.card import Card
 from gpukm.backends.fixed_point import UNIT_WEIGHTS, FixedPoint
@@ -61,7 +61,8 @@ def run_check(card: Card) -> Verdict:
 
 
 def _pass_mark(card: Card) -> Path:
-    identity = card.name, card.capability, discovery.versions(), compiler.sources_digest()
+    kernels = compiler.sources_digest(), tiling.uses_wgmma(card)
+    identity = card.name, card.capability, discovery.versions(), kernels
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
     return compiler.cache_directory() / f"self-check-{digest}.passed"
 

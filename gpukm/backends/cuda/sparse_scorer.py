@@ -4,7 +4,8 @@ from functools import cached_property
 
 from gpukm.arrays import Array, converted
 from gpukm.backends.cuda import structs, tiling
-from gpukm.backends.cuda.kernels import Kernels, Struct
+from gpukm.backends.cuda.kernels import Kernels
+from gpukm.backends.cuda.launcher import Struct
 from gpukm.backends.rows import Rows
 from gpukm.divergences import entry_form
 

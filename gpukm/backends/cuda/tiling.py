@@ -1,5 +1,6 @@
 """The shapes that the kernels were written for, and the choices that follow from a card's size."""
 
+import os
 from functools import cache
 from typing import NamedTuple
 
@@ -71,8 +72,13 @@ def choices(card: Card) -> tuple[Tiles, ...]:
     return (PORTABLE, *HOPPER) if card.capability == (9, 0) else (PORTABLE,)
 
 
+def uses_wgmma(card: Card) -> bool:
+    """Hopper's kernel has not run on a card, and a mistake in its barriers could hang one."""
+    return len(choices(card)) > 1 and os.environ.get("GPUKM_WGMMA") == "1"
+
+
 def tiles_for(card: Card, k: int, d: int) -> Tiles:
-    if len(choices(card)) == 1:
+    if not uses_wgmma(card):
         return PORTABLE
     if k <= 64:
         return Tiles(4, 64, 8)

@@ -9,7 +9,7 @@ from gpukm.backends.cuda import tiling
 from gpukm.backends.cuda.backend import CudaBackend
 from gpukm.backends.cuda.card import open_card
 from gpukm.backends.cuda.cascade import Cascade
-from gpukm.backends.cuda.kernels import FUNCTORS
+from gpukm.backends.cuda.launcher import FUNCTORS
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.backends.rows import Rows
 from gpukm.divergences.geometry import Geometry

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from gpukm import DeviceError, GeneralizedKMeans
 from gpukm.backends import selection
-from gpukm.backends.cuda import kernels, self_check, tiling
+from gpukm.backends.cuda import assigning, kernels, self_check, tiling
 from gpukm.backends.cuda.backend import CudaBackend
 from gpukm.backends.cuda.card import open_card
 from gpukm.cli import main
@@ -125,7 +125,7 @@ def test_the_self_check_runs_once_and_is_remembered_on_disk(tmp_path):
 
 
 def test_a_card_that_rounds_worse_than_assumed_gets_the_plain_kernels(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "tensor_rounding", lambda d: -(2.0**-11))
+    monkeypatch.setattr(assigning, "tensor_rounding", lambda d: -(2.0**-11))
     X = rows(200, 9)
     expected = GeneralizedKMeans(4, random_state=0, device="numpy").fit(X)
     with emulator.installed(cache=tmp_path) as machine:
@@ -144,6 +144,22 @@ def test_a_card_whose_plain_kernels_fail_is_refused(tmp_path, monkeypatch):
         with pytest.raises(DeviceError, match="cluster sums were wrong"):
             selection.select("cuda", LARGE_JOB)
         assert selection.select("auto", LARGE_JOB).device == "cpu"
+
+
+@pytest.mark.parametrize(("setting", "kernel"), [("", "assign_tensor"), ("1", "assign_hopper")])
+def test_hoppers_kernel_runs_only_when_asked_for_and_has_its_own_self_check(
+    monkeypatch, setting, kernel
+):
+    monkeypatch.setenv("GPUKM_WGMMA", "0" if setting else "1")
+    X = rows(900, 20)
+    with emulator.installed(capability=(9, 0), shared_memory_limit=227 * 1024) as machine:
+        other_mark = self_check._pass_mark(open_card(0))
+        monkeypatch.setenv("GPUKM_WGMMA", setting)
+        assert self_check._pass_mark(open_card(0)) != other_mark
+        model = GeneralizedKMeans(9, init=X[:9], max_iter=3, device="cuda").fit(X)
+        assert {*machine.launches} & {"assign_tensor", "assign_hopper"} == {kernel}
+    expected = GeneralizedKMeans(9, init=X[:9], max_iter=3, device="numpy").fit(X)
+    np.testing.assert_array_equal(model.labels_, expected.labels_)
 
 
 def test_doctor_reports_each_card_and_its_self_check(machine):

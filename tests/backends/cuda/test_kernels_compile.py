@@ -11,7 +11,8 @@ import pytest
 from bench.gpu_check import kernel_names
 from gpukm import divergences
 from gpukm.backends.cuda import compiler, tiling
-from gpukm.backends.cuda.kernels import FUNCTORS, hopper_defines
+from gpukm.backends.cuda.assigning import hopper_defines
+from gpukm.backends.cuda.launcher import FUNCTORS
 from gpukm.divergences import base
 
 ARCHITECTURES = "sm_75", "sm_80", "sm_89", "sm_90a", "sm_100", "sm_120"

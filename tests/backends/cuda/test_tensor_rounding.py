@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gpukm.backends.cuda import structs
+from gpukm.backends.cuda.assigning import tensor_rounding
 from gpukm.backends.cuda.card import open_card
-from gpukm.backends.cuda.kernels import tensor_rounding
 
 PROBE = str(Path(__file__).with_name("tensor_sums.cu"))
 SMALLEST_NORMAL = 2.0**-14
