@@ -98,6 +98,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                   int rows_stay) {
     DYNAMIC_SHARED(uint4, shared);
     if (halted(halt)) return;
+    rows.tile = centres.tile = SLAB;  // As constants, they cost no multiplication.
     Pipeline pipeline(rows, centres, rows_stay, shared);
     Leaders<float, POSITIONS> leaders[ROWS_A_THREAD];
     for (int tile = 0; tile * TILE_CENTRES < centres.count; ++tile) {
