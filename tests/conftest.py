@@ -76,7 +76,8 @@ def numba(monkeypatch):
 def int16(numba, monkeypatch):
     """Puts the 16-bit stage before the others, however small the job or poor its results."""
     cascade = importlib.import_module("gpukm.backends.cpu.cascade")
-    monkeypatch.setattr("gpukm.backends.cpu.assigning._FEW_TERMS", 0)
+    for name in "assigning._FEW_TERMS", "assigning._FEW_TERMS_IN_NUMPY", "backend._FEW_TO_COMPARE":
+        monkeypatch.setattr(f"gpukm.backends.cpu.{name}", 0)
     monkeypatch.setattr(cascade, "_FEWEST_INTEGER_PRODUCTS", 0)
     monkeypatch.setattr(cascade, "_CENTRES_TO_REPAY_ROUNDING", 0)
     monkeypatch.setattr(cascade, "_MOST_UNDECIDED", 1)

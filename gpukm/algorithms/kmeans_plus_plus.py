@@ -2,8 +2,8 @@
 
 Each new seed is the best of 2 + ln k trials, drawn in proportion to weight times cost. One
 low-precision pass bounds every trial's gain. Exact gains are needed only when those bounds overlap,
-so the choice is the same on every device. Runs of single seeds among rows that one GPU holds are
-left to its back end altogether.
+so the choice is the same on every device. Runs of single seeds on a single block are left to its
+back end altogether, if that can choose them.
 """
 
 import heapq
@@ -58,7 +58,7 @@ def kmeans_plus_plus(
     number, winner, tries = dataset.fresh_number(), None, tries or 2 + int(math.log(k))
     count = 1
     inland = as_seeds if isinstance(as_seeds, Inland) else None
-    runs = dataset.queue_depth > 1 and not cap
+    runs = dataset.delegates and not cap
     while count < k:
         seeds, round_key = Seeds(geometry, points[:count], number, winner), derive(key, count)
         if cap:

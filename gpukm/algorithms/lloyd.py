@@ -15,7 +15,6 @@ from gpukm.algorithms.rule import Rule
 from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive
 from gpukm.backends.descent import Stop
-from gpukm.data import LocalDataset
 
 _LONGEST_DESCENT = 60
 """The progress bar stands still during one."""
@@ -63,7 +62,7 @@ def lloyd(
     measures |= not problem.geometry.has_cost_identity
     deepest = 1 if measures or not rule.queues else problem.dataset.queue_depth
     plain = type(rule) is Rule and problem.algorithm != "accelerated" and not measures
-    descends = plain and (deepest > 1 or isinstance(problem.dataset, LocalDataset))
+    descends = plain and problem.dataset.delegates
     done, depth = 0, 1
     while done < rules.max_iter:
         left = rules.max_iter - done

@@ -40,6 +40,11 @@ class Dataset(ABC):
         self._numbers_used += 1
         return self._numbers_used
 
+    @property
+    def delegates(self) -> bool:
+        """Whether it is worth a step to offer a whole loop to the back end of a sole block."""
+        return self.queue_depth > 1 or isinstance(self, LocalDataset)
+
     def local(self, values: Array, weights: Array | None = None) -> "LocalDataset":
         """A Dataset of a few rows that the algorithm holds itself, such as a sample."""
         return LocalDataset([Block(self.backend, values, weights)])

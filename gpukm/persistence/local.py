@@ -15,6 +15,7 @@ class LocalFolder(Folder):
     def __init__(self, root: str | os.PathLike[str]) -> None:
         super().__init__(os.fspath(root))
         self._root = Path(root)
+        self._added: list[Path] = []
 
     def entries(self) -> list[str] | None:
         if not self._root.is_dir():
@@ -39,12 +40,18 @@ class LocalFolder(Folder):
 
     def add(self, subfolder: str, table: bytes) -> tuple[str, bytes]:
         name = unique_table(subfolder)
-        _write_durably(self._inside(name), table)
+        self._write(name, table)
         return name, table
 
     def commit(self, listing: bytes) -> str:
-        draft = self._inside(unique_draft())
-        _write_durably(draft, listing)
+        """All that it lists is on the disk first, so that a power cut cannot reorder the two."""
+        draft = self._write(unique_draft(), listing)
+        folders = {p for file in self._added for p in file.parents if p.is_relative_to(self._root)}
+        for file in self._added:
+            _sync_file(file)
+        for folder in folders:
+            _sync_folder(folder)
+        self._added.clear()
         draft.replace(self._root / METADATA)
         _sync_folder(draft.parent)
         return METADATA
@@ -77,15 +84,17 @@ class LocalFolder(Folder):
             raise self.leads_outside(name)
         return file
 
+    def _write(self, name: str, content: bytes) -> Path:
+        (file := self._inside(name)).parent.mkdir(parents=True, exist_ok=True)
+        with file.open("xb") as stream:
+            stream.write(content)
+        self._added.append(file)
+        return file
 
-def _write_durably(file: Path, content: bytes) -> None:
-    """Write `file` through to the disk, so that a power cut cannot reorder it and the commit."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("xb") as stream:
-        stream.write(content)
-        stream.flush()
+
+def _sync_file(file: Path) -> None:
+    with file.open("r+b") as stream:
         os.fsync(stream.fileno())
-    _sync_folder(file.parent)
 
 
 def _sync_folder(path: Path) -> None:

@@ -11,9 +11,9 @@ from gpukm.divergences.elastic import Elastic
 
 
 def between_series(backend: Backend, rows: Rows) -> Iterator[Array]:
-    """Their table is symmetric, so a few of its rows serve as its columns."""
+    """Their table, which is symmetric."""
     assert isinstance(rows.geometry, Elastic)
     block, others = Block(backend, rows.values), Separations(rows.geometry, rows.values, 0)
     read = others.reader(block)
     for span in others.spans(block):
-        yield others.as_distances(read(span)).T
+        yield others.as_distances(read(span))

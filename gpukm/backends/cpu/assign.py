@@ -51,12 +51,12 @@ def assign_rows(
     labels: np.ndarray,
     undecided: np.ndarray,
     margins: Margins,
-    abandons: bool,
+    earlier: np.ndarray | None,
 ) -> int:
     """Label the given `rows`, or all if there are none, and list those that stay undecided.
 
-    `noise` allows for the float64 rounding of the direct formula, which has the last word. With no
-    noise the scores are taken to be exact. `abandons` is for L1, where `labels` has earlier ones.
+    `noise` allows for the float64 rounding of the direct formula, which has the last word. Under
+    L1, `earlier` labels let sums be abandoned. Without them, that code is not compiled.
     """
     lanes = PANEL_BYTES // centres.slopes.itemsize
     panel, judge = new_panel(source, lanes, centres.slopes.dtype), _judge(centres.bounds, lanes)
@@ -67,8 +67,8 @@ def assign_rows(
         lengths = row_lengths(fill_panel(panel, source, frame), panel.columns)
         if len(rows):
             _prefetch_listed(source, rows[start + lanes : start + 2 * lanes])
-        if abandons:
-            top = _best_abandoning(panel, lengths, centres, source.width, labels[panel.rows[0]])
+        if earlier is not None:
+            top = _best_abandoning(panel, lengths, centres, source.width, earlier[panel.rows[0]])
         else:
             top = _nobody(lengths)
             for first in range(0, len(centres.bounds.bases), TILE):
@@ -85,7 +85,7 @@ def assign_rows(
                 labels[panel.rows[lane]] = judge.winners[lane]
         else:
             _write_labels(labels, start, live, judge)
-        while doubtful and noise:
+        while doubtful:
             undecided[left] = panel.rows[lowest_lane(doubtful)]
             left, doubtful = left + 1, doubtful & (doubtful - 1)
     return left

@@ -26,7 +26,7 @@ T = TypeVar("T")
 _FEWEST_TO_SKIP = 2**23
 _SLACK_CYCLES, _CALL_CYCLES, _DRIFT_CYCLES = 4, 400_000, 30
 """The upkeep of slack: for each row, each assignment, and each value of the centres."""
-_FEW_TERMS = 2**19
+_FEW_TERMS, _FEW_TERMS_IN_NUMPY = 2**21, 2**13
 """So little is sooner done by the direct formula than prepared for."""
 
 
@@ -63,8 +63,10 @@ class NumbaAssigning(EntryBackend):
         if is_plain(rows) and is_small(rows, centres):
             source = self._plan(rows, 1, None)[0].source or Source.of(rows.points())
             centres = centres if centres.flags.carray else centres.copy()
-            labels = assign_directly(source, centres, rows.geometry.manhattan, len(rows))
+            labels = assign_directly(source, centres, rows.geometry.manhattan, len(rows), NO_ROWS)
             return self._mend_zero_rows(rows, labels, None, 0)
+        if len(rows) * centres.size <= _FEW_TERMS_IN_NUMPY:
+            return self.all_pairs(rows, centres, slice(0, len(rows))).argmin(0).astype(np.int32)
         return self._cascade(rows, centres, None)
 
     def _cascade(self, rows: Rows, centres: np.ndarray, again: Reassignment | None) -> np.ndarray:

@@ -14,6 +14,7 @@ from gpukm.backends.cpu.jobs import READ, Job, in_place, part, source_of
 from gpukm.backends.cpu.medians import cluster_medians, group_by_cluster
 from gpukm.backends.cpu.pairs import Planes, compare_coarsely, compare_finely
 from gpukm.backends.cpu.pairwise import pairwise_costs
+from gpukm.backends.cpu.seed_run import Standing, choose_seeds
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.softmax import LANES, soft_sums
 from gpukm.backends.cpu.source import NO_ROWS, Source
@@ -38,13 +39,17 @@ from gpukm.backends.entropy import EntropyTable
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.ordering import HIGHEST_KEY, LOWEST_KEY, to_keys
 from gpukm.backends.reference.costs import PAIRWISE_PRECISION
-from gpukm.backends.reference.draws import Screening
+from gpukm.backends.reference.draws import Covered, Greed, Screening
+from gpukm.backends.reference.tables import is_plain
 from gpukm.backends.rows import Rows
 from gpukm.divergences.geometry import Geometry
 
 _SPARE = np.zeros(BLOCK)
 _MEDIAN_COLUMNS = 16
 _SOFT_RUN = 4096
+_FEW_TO_COMPARE = 2**15
+_FEW_TERMS_A_SEED = 2**22
+"""So many are sooner added up directly than screened."""
 _FEWEST_INT8_BYTES = 2**21
 _FEW_ENTRIES = 2**19
 """One thread moves these in place sooner than several can stage them."""
@@ -126,7 +131,8 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaCentres):
         return estimate
 
     def nearer(self, rows: Rows, centres: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-        if rows.by_entries or rows.geometry.manhattan or rows.geometry.can_outgrow_scores:
+        geometry, small = rows.geometry, is_plain(rows) and rows.values.size <= _FEW_TO_COMPARE
+        if small or rows.by_entries or geometry.manhattan or geometry.can_outgrow_scores:
             return super().nearer(rows, centres, pairs)
         frame, plan = rows.frame(centres), self._plan(rows, READ * (rows.width + 16) // 2, None)
         planes, second = Planes.of(frame, centres), np.zeros(len(rows), bool)
@@ -271,6 +277,29 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaCentres):
         )
         gains = by_lane.reshape(-1, 2, PANEL_BYTES // 4)[: len(trials)].sum(axis=2)
         return Screening(gains.T / unit, reached)
+
+    def choose_seeds(
+        self,
+        rows: Rows,
+        known: Covered,
+        greed: Greed,
+        keys: tuple[int, ...],
+        exponentials: Callable[[int], list[float]],
+    ) -> np.ndarray | None:
+        n, values = len(rows), rows.values.size
+        few = values <= 4 * self.tile and greed.tries * (values + n) <= _FEW_TERMS_A_SEED
+        if not (few and is_plain(rows) and in_place(rows)):
+            return None
+        new, standing = (
+            np.empty((len(keys), rows.width)),
+            Standing.of(rows.weights, known.costs, known.owners),
+        )
+        draws = np.array(keys, np.uint64), np.array([*map(exponentials, keys)])
+        block = source_of(rows), n, standing, rows.geometry.manhattan
+        made = choose_seeds(*block, *draws, greed.as_good, known.count, new)
+        known.costs, known.owners = standing.costs[:n], standing.owners[:n]
+        known.count, known.reached = known.count + made, None
+        return new[:made]
 
     def _entrants(
         self, rows: Rows, rates: np.ndarray | None, key: int, offset: int, count: int

@@ -1,6 +1,6 @@
 """Assignment as a cascade: each stage decides the rows it can, and lists the rest for the next.
 
-8-bit or 16-bit integers → float32 → float64 → (the caller) the direct formula
+8-bit or 16-bit integers → float32 → float64 → the direct formula, here or by the caller
 """
 
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from gpukm.backends.cpu.bounds import NO_MARGINS, Margins
 from gpukm.backends.cpu.filter import filter_rows
 from gpukm.backends.cpu.jobs import Job, in_place
 from gpukm.backends.cpu.scores import pack_centres
+from gpukm.backends.cpu.small import assign_directly
 from gpukm.backends.cpu.source import NO_ROWS, Source
 from gpukm.backends.cpu.x86 import HAS_PAIR_PRODUCTS, HAS_QUAD_PRODUCTS
 from gpukm.backends.rows import Rows
@@ -28,6 +29,8 @@ _FEWEST_INTEGER_PRODUCTS = 2**20
 _CENTRES_TO_REPAY_ROUNDING = 96
 """From this many centres, a rounded copy pays for itself even if it is used only once."""
 _MOST_UNDECIDED = 0.3
+_FEW_LEFT = 64
+"""So many rows, or one in so many, are not worth packing the centres in float64."""
 _SMALL_COPY = 2**21
 _FEWEST_TO_ABANDON = 32
 """Columns, below which sorting rows by their labels costs more than abandoned sums save."""
@@ -78,6 +81,10 @@ class _Prepared:
     @cached_property
     def words(self) -> int16.Int16Centres:
         return int16.pack_centres(self._form)
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return np.require(self._centres, None, ["C", "W"])
 
     @cached_property
     def coarse(self) -> tuple[Any, ...]:
@@ -204,16 +211,29 @@ class Cascade:
         undecided: np.ndarray,
         margins: Margins,
     ) -> np.ndarray:
-        warm = self.again is not None and self.again.warm and self.rows.geometry.manhattan
-        if abandons := warm and source.width >= _FEWEST_TO_ABANDON:
+        geometry, earlier = self.rows.geometry, None
+        if (
+            geometry.manhattan
+            and self.again
+            and self.again.warm
+            and source.width >= _FEWEST_TO_ABANDON
+        ):
             # Rows of one cluster then share a panel, and can give up the same centres.
             listed = listed if len(listed) else np.arange(len(labels))
-            listed = listed[labels[listed].astype(np.uint16).argsort(kind="stable")]
+            listed, earlier = (
+                listed[labels[listed].astype(np.uint16).argsort(kind="stable")],
+                labels,
+            )
         coarse = self._prepared.coarse
-        left = assign_rows(source, *coarse, listed, labels, undecided, margins, abandons)
-        if left:
+        left = assign_rows(source, *coarse, listed, labels, undecided, margins, earlier)
+        few = geometry.euclidean and left <= _FEW_LEFT + len(labels) // _FEW_LEFT
+        if left and not (few or geometry.manhattan):
             fine, listed = self._prepared.fine, undecided[:left]
-            left = assign_rows(source, *fine, listed, labels, undecided, NO_MARGINS, False)
+            left = assign_rows(source, *fine, listed, labels, undecided, NO_MARGINS, None)
+        if left and (geometry.euclidean or geometry.manhattan):
+            points, listed = self._prepared.points, undecided[:left]
+            labels[listed] = assign_directly(source, points, geometry.manhattan, left, listed)
+            return NO_ROWS
         return undecided[:left]
 
 

@@ -6,6 +6,7 @@ from gpukm.backends.cpu.assigning import NumbaAssigning, is_small
 from gpukm.backends.cpu.centres import needs_host, review_centres
 from gpukm.backends.cpu.jobs import READ, in_place, part, source_of, spans
 from gpukm.backends.cpu.small import assign_directly
+from gpukm.backends.cpu.source import NO_ROWS
 from gpukm.backends.cpu.sums import NO_LABELS, blank_totals, cluster_averages, move_rows, padded
 from gpukm.backends.descent import MEASURES, Descent, Stop
 from gpukm.backends.fixed_point import FixedPoint
@@ -67,7 +68,7 @@ class NumbaCentres(NumbaAssigning):
         after, done, calm = centres.copy(), 0, False
         while done < most and not calm:
             before, previous, figures = after, labels, reviews[done]
-            labels = assign_directly(source, before.astype(np.float64), False, len(rows))
+            labels = assign_directly(source, before.astype(np.float64), False, len(rows), NO_ROWS)
             move_rows(source, row_weights, labels, previous, *digits, totals)
             cluster_averages(totals, *digits, weights, means)
             after = means.astype(before.dtype)

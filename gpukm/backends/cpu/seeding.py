@@ -35,7 +35,7 @@ from gpukm.backends.cpu.vectors import (
     where,
 )
 
-_uniform = inlined(counter_rng.uniform)
+uniform = inlined(counter_rng.uniform)
 _FLOAT32_SLOP = 2.0**-22
 _RACE_BATCH = 256
 
@@ -119,7 +119,7 @@ def race_entrants(
         batch = min(_RACE_BATCH, size - start)
         for i in range(batch):
             row = np.uintp(start + i)
-            draws[i] = _uniform(key, np.uint64(offset + start + i))
+            draws[i] = uniform(key, np.uint64(offset + start + i))
             masses[i] = (rates[row] if len(rates) else 1.0) * (
                 weights[row] if len(weights) else 1.0
             )

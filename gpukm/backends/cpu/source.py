@@ -72,6 +72,12 @@ _NO_SINGLES, _NO_DOUBLES = read_only(np.empty(0, np.float32)), read_only(np.empt
 
 
 @inlined
+def is_usual(source: Source) -> bool:
+    """Whether the rows are float32 points, with their columns side by side."""
+    return len(source.singles) == 1 and source.column_step == 1 and not len(source.scales)
+
+
+@inlined
 def line_length(source: Source) -> int:
     """The elements in a cache line."""
     return 16 if len(source.singles) else 8
@@ -102,7 +108,7 @@ def read_at(source: Source, offset: int) -> Any:
 
 @inlined
 def row_scale(source: Source, row: int) -> float:
-    return source.scales[row] if len(source.scales) else 1.0
+    return load_one(source.scales, row) if len(source.scales) else 1.0
 
 
 @inlined

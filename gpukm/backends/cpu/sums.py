@@ -8,6 +8,7 @@ from gpukm.backends.cpu.source import (
     Source,
     aligned,
     inlined,
+    is_usual,
     kernel,
     line_length,
     prefetch_at,
@@ -88,6 +89,24 @@ def paired_costs(
     starts = np.empty(BLOCK, np.intp)
     for lane in range(BLOCK):
         starts[lane] = lane * _STRIP
+    room = terms, turned, starts
+    if is_usual(source) and len(labels) and not (len(rows) or manhattan):
+        _pair_up(source, centres, labels, rows, False, costs, room)
+    else:
+        _pair_up(source, centres, labels, rows, manhattan, costs, room)
+
+
+@inlined
+def _pair_up(
+    source: Source,
+    centres: np.ndarray,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    manhattan: bool,
+    costs: np.ndarray,
+    room: tuple[np.ndarray, ...],
+) -> None:
+    terms, turned, starts = room
     for first in range(0, len(costs), BLOCK):
         live = min(BLOCK, len(costs) - first)
         sums = spread(0.0, load_block(terms, 0))
@@ -144,19 +163,36 @@ def move_rows(
     scales = aligned(totals.shape[2], np.float64)
     for column in range(len(scales)):
         scales[column] = factors[column] if column < len(factors) else 0.0
-    ahead = 1 + _LINES_AHEAD // (source.width // line_length(source) + 2)
     for start in range(0, len(labels), _MOVE_BATCH):
         count = _list_moved(labels, previous, start, min(start + _MOVE_BATCH, len(labels)), moved)
-        for i in range(count):
-            row, upcoming = moved[i], moved[min(i + ahead, count - 1)] * source.row_step
-            weight = weights[row] if len(weights) else 1.0
-            left = previous[row] if len(previous) else -1
-            # A constant count of limbs lets the compiler unroll the usual case.
-            move = source, row, upcoming, weight, labels[row], left, scales, radix, totals
-            if totals.shape[1] == 2:
-                _move_row(*move, 2)
-            else:
-                _move_row(*move, totals.shape[1])
+        moves = weights, labels, previous, moved, count, scales, radix, totals
+        # The compiler makes a leaner copy of the loop for the usual case.
+        if is_usual(source) and totals.shape[1] == 2 and not len(weights):
+            _move_listed(source, *moves, 2)
+        else:
+            _move_listed(source, *moves, totals.shape[1])
+
+
+@inlined
+def _move_listed(
+    source: Source,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    previous: np.ndarray,
+    moved: np.ndarray,
+    count: int,
+    factors: np.ndarray,
+    radix: float,
+    totals: np.ndarray,
+    limbs: int,
+) -> None:
+    ahead = 1 + _LINES_AHEAD // (source.width // line_length(source) + 2)
+    for i in range(count):
+        row = load_one(moved, i)
+        upcoming = load_one(moved, min(i + ahead, count - 1)) * source.row_step
+        weight = load_one(weights, row) if len(weights) else 1.0
+        ends = load_one(labels, row), load_one(previous, row) if len(previous) else -1
+        _move_row(source, row, upcoming, weight, *ends, factors, radix, totals, limbs)
 
 
 @inlined

@@ -103,7 +103,12 @@ class Draws(Costs):
             if note is not None:
                 table[:, column] = note[index]
         scales = None if rows.scales is None else rows.scales[index]
-        return Gathered(index + offset, rows.values[index], scales, table)
+        values = rows.values
+        # `take` is several times quicker, but would first copy a matrix that has gaps.
+        packed = not rows.sparse and values.flags.c_contiguous
+        return Gathered(
+            index + offset, values.take(index, 0) if packed else values[index], scales, table
+        )
 
     def take_nearer(self, rows: Rows, known: Covered, new: Array, trial: int | None) -> None:
         """Update the costs and owners for the seeds that follow the known.
@@ -147,7 +152,7 @@ class Draws(Costs):
         """The seeds that follow the known, where a back end can choose them without the host.
 
         There is one for the key of each race, until the rows run out. `exponentials` gives a key's
-        wait for each try. `known` is brought up to date with all but the last of them.
+        wait for each try. `known` is brought up to date, except perhaps for the last of them.
         """
         return None
 

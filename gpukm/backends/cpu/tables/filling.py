@@ -9,19 +9,14 @@ from typing import Any
 import numpy as np
 
 from gpukm.backends.cpu.elementary import exponential
+from gpukm.backends.cpu.small import LANES, transposed
 from gpukm.backends.cpu.source import (
-    NO_ROWS,
     Source,
     aligned,
-    choose_rows,
-    fill_panel,
-    helper,
     inlined,
     kernel,
-    new_panel,
 )
 from gpukm.backends.cpu.vectors import (
-    PANEL_BYTES,
     absolute,
     convert,
     fma,
@@ -33,7 +28,6 @@ from gpukm.backends.cpu.vectors import (
 )
 from gpukm.backends.curves import DECAY, ROOT
 
-_LANES = PANEL_BYTES // 8
 _CENTRES = 4
 
 
@@ -50,31 +44,18 @@ def fill_columns(
 ) -> None:
     """The columns of `table` from `start` to `stop`, whose rows are those of `source`."""
     (k, pitch), count = table.shape, stop - start
-    panels, stage = _transposed(source, count), aligned(_LANES, table.dtype)
+    panels, stage = transposed(source, count), aligned(LANES, table.dtype)
     for first in range(0, k, _CENTRES):
-        for row in range(0, count, _LANES):
+        for row in range(0, count, LANES):
             sums = _sums(panels, row * source.width, centres, first, manhattan)
             for i in range(min(_CENTRES, k - first)):
                 entries = convert(_bent(sums[i] * scale, shape), table)
-                if row + _LANES <= count:
+                if row + LANES <= count:
                     store(table, (first + i) * pitch + start + row, entries)
                 else:
                     store(stage, 0, entries)
                     for lane in range(count - row):
                         table[first + i, start + row + lane] = stage[lane]
-
-
-@helper
-def _transposed(source: Source, count: int) -> np.ndarray:
-    panel, size = new_panel(source, _LANES, np.float64), source.width * _LANES
-    panels = aligned(-(-count // _LANES) * size, np.float64)
-    unchanged = np.zeros(source.width), np.ones(source.width), 0.0
-    for row in range(0, count, _LANES):
-        choose_rows(panel, row, min(_LANES, count - row), NO_ROWS)
-        fill_panel(panel, source, unchanged)
-        for at in range(0, size, _LANES):
-            store(panels, row * source.width + at, load_panel(panel.columns, at))
-    return panels
 
 
 @inlined
@@ -85,7 +66,7 @@ def _sums(panels: np.ndarray, at: int, centres: np.ndarray, first: int, manhatta
     c2, c3 = min(first + 2, k - 1) * width, min(first + 3, k - 1) * width
     s0 = s1 = s2 = s3 = spread(0.0, load_panel(panels, 0))
     for column in range(width):
-        x = load_panel(panels, at + column * _LANES)
+        x = load_panel(panels, at + column * LANES)
         s0 = _add_term(s0, x - load_one(centres, c0 + column), manhattan)
         s1 = _add_term(s1, x - load_one(centres, c1 + column), manhattan)
         s2 = _add_term(s2, x - load_one(centres, c2 + column), manhattan)
