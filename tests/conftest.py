@@ -76,8 +76,10 @@ def numba(monkeypatch):
 def int16(numba, monkeypatch):
     """Puts the 16-bit stage before the others, however small the job or poor its results."""
     cascade = importlib.import_module("gpukm.backends.cpu.cascade")
-    for name in "assigning._FEW_TERMS", "assigning._FEW_TERMS_IN_NUMPY", "backend._FEW_TO_COMPARE":
-        monkeypatch.setattr(f"gpukm.backends.cpu.{name}", 0)
+    for name in "_FEW_TERMS", "_FEW_TERMS_IN_NUMPY":
+        monkeypatch.setattr(f"gpukm.backends.cpu.assigning.{name}", 0)
+    for name in "_FEW_TO_COMPARE", "_FEW_TERMS_A_SEED":
+        monkeypatch.setattr(f"gpukm.backends.cpu.backend.{name}", 0)
     monkeypatch.setattr(cascade, "_FEWEST_INTEGER_PRODUCTS", 0)
     monkeypatch.setattr(cascade, "_CENTRES_TO_REPAY_ROUNDING", 0)
     monkeypatch.setattr(cascade, "_MOST_UNDECIDED", 1)

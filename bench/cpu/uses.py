@@ -2,8 +2,9 @@
 
 import copy
 import tempfile
+import uuid
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,6 +91,11 @@ def _theirs(model: Any, X: Any, sample: int) -> dict[str, Callable[[], Any]]:
 
 
 def _round_trip(save: Callable[[Path], Any], load: Callable[[Path], Any]) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        save(path := Path(folder) / "model")
-        load(path)
+    save(path := Path(_scratch().name) / uuid.uuid4().hex)
+    load(path)
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """It goes with the process. Deleting a model is no part of saving it."""
+    return tempfile.TemporaryDirectory()

@@ -21,7 +21,7 @@ from gpukm.arrays import Array, to_host
 from gpukm.backends.counter_rng import derive, uniform
 from gpukm.backends.rows import Rows
 
-_FETCH_VALUES, _FETCH_BATCHES = 2**22, 64
+_FETCH_VALUES, _FETCH_BATCHES, _FETCH_PASSES = 2**22, 64, 8
 _ROWS_TO_BE_SEEN = 10
 """Idle centres are looked for after this many rows for each cluster."""
 
@@ -110,7 +110,8 @@ def _reassigned(
 def _batches(problem: Problem, size: int, key: int) -> Iterator[Rows]:
     """Rows drawn in proportion to weight, with replacement. All then get the mean weight."""
     dataset, xp, drawn = problem.dataset, problem.dataset.xp, 0
-    count = size * max(1, min(_FETCH_VALUES // (size * dataset.width), _FETCH_BATCHES))
+    most = min(_FETCH_VALUES // dataset.width, _FETCH_PASSES * dataset.size) // size
+    count = size * max(1, min(most, _FETCH_BATCHES))
     while True:
         luck = uniform(np.uint64(key), xp.arange(drawn, drawn := drawn + count, dtype="uint64"))
         if problem.weights.low[0] == problem.weights.high[0] and not problem.geometry.spherical:

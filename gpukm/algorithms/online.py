@@ -93,5 +93,6 @@ class Running:
 
 
 def _distinct(points: Array) -> Array:
-    _, firsts = np.unique(to_host(points), axis=0, return_index=True)
-    return points[namespace(points).asarray(np.sort(firsts))]
+    rows = [*enumerate(to_host(points) + 0.0)]  # Adding zero makes -0 into 0.
+    firsts = {row.tobytes(): place for place, row in reversed(rows)}
+    return points[namespace(points).asarray(np.array(sorted(firsts.values()), "int64"))]

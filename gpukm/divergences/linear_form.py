@@ -74,6 +74,8 @@ class Frame:
         typical = sizes[len(sizes) // 2]
         typical = xp.where(typical > 0, typical, sizes[-1])
         zoom = TYPICAL_ENTRY / xp.where(typical > 1e-140, typical, 1.0)
+        if geometry.quadratic:  # So that scaling rounds nothing.
+            zoom = 2.0 ** xp.rint(xp.log2(zoom))
         unit = zoom if geometry.manhattan else zoom * zoom
         return cls(geometry, origin, centred, shift, zoom * stretch, zoom / stretch, unit)
 

@@ -16,7 +16,7 @@ from gpukm.backends.cpu.filter import filter_rows
 from gpukm.backends.cpu.jobs import Job, in_place
 from gpukm.backends.cpu.scores import pack_centres
 from gpukm.backends.cpu.small import assign_directly
-from gpukm.backends.cpu.source import NO_ROWS, Source
+from gpukm.backends.cpu.source import NO_ROWS, Source, frame_terms
 from gpukm.backends.cpu.x86 import HAS_PAIR_PRODUCTS, HAS_QUAD_PRODUCTS
 from gpukm.backends.rows import Rows
 from gpukm.backends.slack import Reassignment
@@ -77,6 +77,10 @@ class _Prepared:
     @cached_property
     def bytes(self) -> tuple[int8.Axes, int8_centres.Int8Centres | None]:
         return int8.Axes.of(self._frame), int8_centres.pack_centres(self._form)
+
+    @cached_property
+    def axes(self) -> tuple[Any, ...]:
+        return frame_terms(self._frame, np.float32)
 
     @cached_property
     def words(self) -> int16.Int16Centres:
@@ -180,7 +184,7 @@ class Cascade:
         if (copy := self._copy.jobs.get(job.span.start)) is None:
             copy = self._kept(job, int16.blank_rows(len(labels), self.rows.width))
             source = job.read(self.rows, self.rows.geometry.features_by)
-            int16.quantise_rows(source, _axes(self.frame), len(labels), copy)
+            int16.quantise_rows(source, self._prepared.axes, len(labels), copy)
         left = assign_int16_rows(copy, self._prepared.words, noise, labels, undecided, margins)
         if left > _MOST_UNDECIDED * len(labels) + 64:
             self._given_up.add(16)
@@ -241,7 +245,7 @@ def fine_scoring(frame: Frame, form: LinearForm, centres: np.ndarray) -> tuple[A
     """`scoring` in float64. Under L1 it is then the direct formula, unscaled, ties and all."""
     if not frame.geometry.manhattan:
         return scoring(frame, form, np.float64)
-    axes = np.zeros_like(frame.shift), np.ones_like(frame.shift), 0.0
+    axes = np.zeros_like(frame.shift), np.ones_like(frame.shift), 0.0, None
     return axes, pack_centres(form._replace(slopes=centres.copy()), True, 0.0, np.float64), 0.0
 
 
@@ -249,8 +253,8 @@ def scoring(frame: Frame, form: LinearForm, dtype: Any) -> tuple[Any, ...]:
     """The arguments that tell a kernel how to score: the frame, the centres and the noise."""
     noise = float64_noise(len(frame.shift))
     rounding = float32_rounding(len(frame.shift)) if dtype is np.float32 else noise
-    return _axes(frame), pack_centres(form, frame.geometry.manhattan, rounding, dtype), noise
-
-
-def _axes(frame: Frame) -> tuple[Any, ...]:
-    return frame.shift, frame.row_scale, frame.geometry.zero_reads_as
+    return (
+        frame_terms(frame, dtype),
+        pack_centres(form, frame.geometry.manhattan, rounding, dtype),
+        noise,
+    )

@@ -9,7 +9,9 @@ from gpukm.backends.cpu.source import (
     Source,
     aligned,
     inlined,
+    is_usual,
     kernel,
+    line_length,
     prefetch_at,
     read_block,
     row_scale,
@@ -33,7 +35,8 @@ from gpukm.backends.cpu.vectors import (
 from gpukm.divergences.linear_form import Frame, float32_rounding
 
 LARGEST_CODE = 127
-_LINE = LINE_BYTES // 4
+_LINE, _ROWS_AHEAD = LINE_BYTES // 4, 4
+_FRAMING = 2.0**-20
 
 
 def pitch_for(width: int) -> int:
@@ -51,7 +54,7 @@ class Axes(NamedTuple):
     stretch: np.ndarray
     zero_reads_as: float
     singles: np.ndarray
-    """In float32: the shift, what rounding lost of it, and the stretch."""
+    """In float32: the shift, what rounding lost of it, and the stretch. Empty if out of range."""
 
     @classmethod
     def of(cls, frame: Frame) -> "Axes":
@@ -59,7 +62,8 @@ class Axes(NamedTuple):
         table[:, :d] = frame.shift, frame.row_scale
         singles = table[[0, 0, 1]].astype(np.float32)
         singles[1] = table[0] - singles[0]
-        return cls(table[0], table[1], frame.geometry.zero_reads_as, singles)
+        in_range = frame.row_scale.min() > 2.0**-60 and frame.row_scale.max() < 2.0**60
+        return cls(table[0], table[1], frame.geometry.zero_reads_as, singles[: 3 * in_range])
 
 
 @inlined
@@ -73,7 +77,7 @@ def framed(source: Source, axes: Axes, row: int, column: int, scale: float) -> A
 def frame_row(source: Source, axes: Axes, row: int, out: np.ndarray) -> None:
     """Plain float32 rows stay in float32, where each value is off by four roundings at most."""
     pitch, scale, done = len(axes.shift), row_scale(source, row), 0
-    plain = len(source.singles) and not (len(source.scales) or axes.zero_reads_as)
+    plain = is_usual(source) and len(axes.singles) and not axes.zero_reads_as
     if plain and out.itemsize == 4:
         done = whole_blocks(source) // _LINE * _LINE
     for column in range(0, done, _LINE):
@@ -110,31 +114,30 @@ class Int8Rows(NamedTuple):
 
 @kernel
 def _quantise(source: Source, axes: Axes, rounding: float, out: Int8Rows) -> None:
+    """In float32. `rounding` covers the sums, and `_FRAMING` the roundings of each value."""
     count, pitch = out.codes.shape
-    values, up = aligned(pitch, np.float64), 1 + 2.0**-20
+    values, up = aligned(pitch, np.float32), 1 + rounding + _FRAMING
     for row in range(count):
-        scale, largest = row_scale(source, row), spread(0.0, load_block(values, 0))
-        lost = squares = total = largest
-        for column in range(0, pitch, BLOCK):
-            prefetch_at(source, (row + 4) * source.row_step + column)
-            x = framed(source, axes, row, column, scale)
-            store(values, column, x)
+        for column in range(0, pitch, line_length(source)):
+            prefetch_at(source, (row + _ROWS_AHEAD) * source.row_step + column)
+        frame_row(source, axes, row, values)
+        largest = lost = squares = total = zeros = spread(np.float32(0), load_line(values, 0))
+        for column in range(0, pitch, _LINE):
+            x = load_line(values, column)
             largest, squares = (
                 where(absolute(x) > largest, absolute(x), largest),
                 fma(x, x, squares),
             )
         top, length = lane_max(largest), np.sqrt(lane_sum(squares))
-        if not SHORTEST < length < 1 / SHORTEST:
-            out.codes[row], out.steps[row], out.sums[row] = 0, 0.0, 0
-            out.errors[row] = out.lengths[row] = np.inf
-            continue
-        out.steps[row] = top / LARGEST_CODE
-        step = np.float64(out.steps[row])
-        for column in range(0, pitch, BLOCK):
-            x = load_block(values, column)
-            code = nearest_integer(x * (1 / step))
+        usable = SHORTEST < length < 1 / SHORTEST
+        step = np.float32(top / LARGEST_CODE if usable else 0.0)
+        for column in range(0, pitch, _LINE):
+            x = load_line(values, column)
+            code = nearest_integer(x * (np.float32(1) / step)) if usable else zeros
             store(out.codes, row * pitch + column, convert(code, out.codes))
             rest = fma(code, -step, x)
             lost, total = fma(rest, rest, lost), total + code
-        out.errors[row] = (np.sqrt(lane_sum(lost)) + rounding * top * np.sqrt(pitch)) * up
-        out.lengths[row], out.sums[row] = length * up, lane_sum(total)
+        error = np.sqrt(lane_sum(lost)) + (rounding + _FRAMING) * top * np.sqrt(pitch)
+        out.steps[row], out.sums[row] = step, lane_sum(total)
+        out.errors[row] = error * up if usable else np.inf
+        out.lengths[row] = length * up if usable else np.inf

@@ -14,7 +14,7 @@ READ = 32
 """Work is counted in the vector kernel's multiply-adds. Reading a number takes about this many."""
 
 SMALLEST_JOB, LARGEST_JOB = 2**24, 2**29
-_WORTH_THREADS = 2**27
+_WORTH_THREADS = 2**26
 """Less is done before another thread has woken."""
 _JOBS_A_THREAD = 6
 _AMPLE_JOB = 2**27

@@ -73,5 +73,5 @@ def transposed(source: Source, count: int) -> np.ndarray:
 
 
 @helper
-def _unchanged(width: int) -> tuple[np.ndarray, np.ndarray, float]:
-    return np.zeros(width), np.ones(width), 0.0
+def _unchanged(width: int) -> tuple[Any, ...]:
+    return np.zeros(width), np.ones(width), 0.0, None

@@ -8,6 +8,7 @@ from numba import njit
 from gpukm.backends.compiling import can_cache
 from gpukm.backends.cpu.vectors import (
     BLOCK,
+    SINGLES,
     convert,
     fma,
     load_block,
@@ -19,8 +20,10 @@ from gpukm.backends.cpu.vectors import (
     spread,
     store,
     transpose_block,
+    transpose_singles,
     where,
 )
+from gpukm.divergences.linear_form import Frame
 
 kernel = njit(nogil=True, cache=can_cache(), error_model="numpy", no_cfunc_wrapper=True)
 """For functions that Python calls."""
@@ -108,7 +111,7 @@ def read_at(source: Source, offset: int) -> Any:
 
 @inlined
 def row_scale(source: Source, row: int) -> float:
-    return load_one(source.scales, row) if len(source.scales) else 1.0
+    return source.scales[np.uintp(row)] if len(source.scales) else 1.0
 
 
 @inlined
@@ -196,10 +199,12 @@ def lanes_of(values: np.ndarray, start: int, live: int, stage: np.ndarray, like:
 
 @inlined
 def fill_panel(panel: Panel, source: Source, frame: Any) -> Any:
-    """Load the rows numbered in `panel.rows`, in `frame`. Returns their squared lengths."""
-    shift, stretch, zero_reads_as = frame
+    """Load the rows numbered in `panel.rows`, in `frame_terms`. Returns their squared lengths."""
+    shift, stretch, zero_reads_as, singles = frame
     lanes, squares = len(panel.rows), load_panel(panel.columns, 0)
     store(panel.starts, 0, load_like(panel.rows, 0, squares) * source.row_step)
+    if _transposed_as_singles(panel, source, singles):
+        return _framed_in_place(panel, singles)
     if len(source.scales):
         for lane in range(lanes):
             panel.scales[lane] = source.scales[panel.rows[lane]]
@@ -215,6 +220,48 @@ def fill_panel(panel: Panel, source: Source, frame: Any) -> Any:
             if zero_reads_as:
                 value = where(value == 0.0, zero_reads_as, value)
             feature = convert((value - shift[column]) * stretch[column], squares)
+            store(panel.columns, column * lanes, feature)
+            squares = fma(feature, feature, squares)
+    return squares
+
+
+def frame_terms(frame: Frame, dtype: Any) -> tuple[Any, ...]:
+    """What `fill_panel` needs of a frame, for panels of `dtype`.
+
+    Float32 rows need not be widened if the shift is a float32 and the scales are powers of two:
+    the subtraction is then their only rounding.
+    """
+    shift, stretch, zero, singles = frame.shift, frame.row_scale, frame.geometry.zero_reads_as, None
+    if dtype is np.float32:
+        exact = frame.geometry.quadratic and 2.0**-60 < stretch[0] < 2.0**60
+        singles = np.array([shift, stretch], np.float32)
+        singles = singles if exact and (singles[0] == shift).all() else singles[:0]
+    return shift, stretch, zero, singles
+
+
+@inlined
+def _transposed_as_singles(panel: Panel, source: Source, singles: np.ndarray | None) -> bool:
+    if singles is None:
+        return False
+    if not (len(singles) and is_usual(source) and source.width >= SINGLES):
+        return False
+    lanes = len(panel.rows)
+    for lane in range(0, lanes, SINGLES):
+        for start in range(0, source.width, SINGLES):
+            column = min(start, source.width - SINGLES)
+            to = column * lanes + lane
+            transpose_singles(source.singles, panel.starts, lane, column, panel.columns, to, lanes)
+    return True
+
+
+@inlined
+def _framed_in_place(panel: Panel, singles: np.ndarray | None) -> Any:
+    lanes, squares = len(panel.rows), load_panel(panel.columns, 0)
+    squares = convert(spread(0.0, squares), squares)
+    if singles is not None:
+        for column in range(singles.shape[1]):
+            value = load_panel(panel.columns, column * lanes)
+            feature = (value - singles[0, column]) * singles[1, column]
             store(panel.columns, column * lanes, feature)
             squares = fma(feature, feature, squares)
     return squares

@@ -59,7 +59,7 @@ def survey_rows(source: Source, count: int, weights: np.ndarray, extent: np.ndar
                 x = read_block(source, row, column, row_scale(source, row))
                 low = _lesser(x, low)
                 negated_high = _lesser(where(x == x, 0.0 - x, -np.inf), negated_high)
-                if not len(weights) or load_one(weights, row) != 0:
+                if not len(weights) or weights[np.uintp(row)] != 0:
                     tiny = _lesser(where(x == 0.0, np.inf, absolute(x)), tiny)
             store(extent, column, low)
             store(extent, pitch + column, negated_high)
@@ -190,8 +190,8 @@ def _move_listed(
     for i in range(count):
         row = load_one(moved, i)
         upcoming = load_one(moved, min(i + ahead, count - 1)) * source.row_step
-        weight = load_one(weights, row) if len(weights) else 1.0
-        ends = load_one(labels, row), load_one(previous, row) if len(previous) else -1
+        weight = weights[np.uintp(row)] if len(weights) else 1.0
+        ends = labels[np.uintp(row)], previous[np.uintp(row)] if len(previous) else -1
         _move_row(source, row, upcoming, weight, *ends, factors, radix, totals, limbs)
 
 

@@ -28,6 +28,9 @@ LINE_BYTES = min(64, PANEL_BYTES)
 BLOCK = min(8, PANEL_BYTES // 8)
 """The lanes of a short vector, and the side of a block that is transposed in registers."""
 
+SINGLES = 16 if PANEL_BYTES == 256 else BLOCK
+"""The same side for float32 that is not widened."""
+
 
 class Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
@@ -58,6 +61,8 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: Vector
 
 def _pointer(context: Any, builder: Any, kind: Any, place: Any, to: Any) -> Any:
     """A pointer to a `to`, at the place given as an array and an offset."""
+    if kind.layout == "A":
+        raise TypeError("Offsets count elements that are side by side, but this array has gaps.")
     array, offset = place[:2]
     data = context.make_array(kind)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
@@ -325,42 +330,57 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), generate
 
 
-@intrinsic
-def transpose_block(
-    _: Any, source: Any, starts: Any, first: Any, column: Any, target: Any, offset: Any, pitch: Any
-) -> Any:
-    """Copy BLOCK columns of the BLOCK rows that begin at `starts[first:]`, turned on their side.
+def _transposer(side: int) -> Any:
+    @intrinsic
+    def transpose(
+        _: Any,
+        source: Any,
+        starts: Any,
+        first: Any,
+        column: Any,
+        target: Any,
+        offset: Any,
+        pitch: Any,
+    ) -> Any:
+        """Copy a square from the rows that begin at `starts[first:]`, turned on its side.
 
-    Column `column + i` lands at `target[offset + i * pitch]`, in that array's type.
-    """
+        Column `column + i` lands at `target[offset + i * pitch]`, in that array's type.
+        """
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        source_, starts_, first_, column_, target_, offset_, pitch_ = values
-        line, word = context.get_value_type(Vector(source.dtype, BLOCK)), first_.type
-        widened = context.get_value_type(Vector(target.dtype, BLOCK))
-        lines = []
-        for row in range(BLOCK):
-            at = _pointer(context, builder, starts, (starts_, builder.add(first_, word(row))), word)
-            start = builder.add(builder.load(at), column_)
-            pointer = _pointer(context, builder, source, (source_, start), line)
-            lines.append(builder.fpext(builder.load(pointer, align=1), widened))
-        half = BLOCK // 2
-        zips = [
-            indices(base + lane // 2 + lane % 2 * BLOCK for lane in range(BLOCK))
-            for base in (0, half)
-        ]
-        # Zipping row i with row i + half, log2(BLOCK) times over, is a transposition.
-        for _round in range(half.bit_length()):
-            pairs = zip(lines[:half], lines[half:], strict=True)
-            lines = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in zips]
-        for number, vector in enumerate(lines):
-            start = builder.add(offset_, builder.mul(pitch_, word(number)))
-            builder.store(
-                vector, _pointer(context, builder, target, (target_, start), widened), align=1
-            )
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+            source_, starts_, first_, column_, target_, offset_, pitch_ = values
+            line, word = context.get_value_type(Vector(source.dtype, side)), first_.type
+            widened = context.get_value_type(Vector(target.dtype, side))
+            lines = []
+            for row in range(side):
+                at = _pointer(
+                    context, builder, starts, (starts_, builder.add(first_, word(row))), word
+                )
+                start = builder.add(builder.load(at), column_)
+                pointer = _pointer(context, builder, source, (source_, start), line)
+                lines.append(builder.fpext(builder.load(pointer, align=1), widened))
+            half = side // 2
+            zips = [
+                indices(base + lane // 2 + lane % 2 * side for lane in range(side))
+                for base in (0, half)
+            ]
+            # Zipping row i with row i + half, log2(side) times over, is a transposition.
+            for _round in range(half.bit_length()):
+                pairs = zip(lines[:half], lines[half:], strict=True)
+                lines = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in zips]
+            for number, vector in enumerate(lines):
+                start = builder.add(offset_, builder.mul(pitch_, word(number)))
+                builder.store(
+                    vector, _pointer(context, builder, target, (target_, start), widened), align=1
+                )
 
-    index = types.intp
-    return types.void(source, starts, index, index, target, index, index), generate
+        index = types.intp
+        return types.void(source, starts, index, index, target, index, index), generate
+
+    return transpose
+
+
+transpose_block, transpose_singles = _transposer(BLOCK), _transposer(SINGLES)
 
 
 @intrinsic

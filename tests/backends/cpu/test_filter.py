@@ -59,6 +59,23 @@ def test_close_calls_fool_the_integers_but_not_their_bound(d, apart):
     assert decided.mean() > 0.9
 
 
+@pytest.mark.parametrize("d", [1, 16, 45, 1000])
+@pytest.mark.parametrize("size", [1e-30, 1.0, 1e30])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_rounded_row_is_within_its_error(d, size, dtype):
+    rng = np.random.default_rng(d)
+    # Rows of a few whole numbers lose nothing to the codes, so that only the roundings are left.
+    kinds = rng.normal(size=(300, d)), rng.integers(-1, 2, (300, d)) / 3
+    values = ((np.concatenate(kinds) + 100) * size).astype(dtype)
+    frame = Rows(values).frame(values[300:340] * np.float64(1 + 1e-9))
+    rows, exact = Int8Rows.of(Source.of(values), 600, Axes.of(frame)), frame.rows(values)
+    lost = exact - rows.codes[:, :d] * rows.steps.astype("float64")[:, None]
+    assert (np.linalg.norm(lost, axis=1) <= rows.errors).all()
+    assert (np.linalg.norm(exact, axis=1) <= rows.lengths).all()
+    assert (rows.errors[:300] < 0.02 * rows.lengths[:300]).mean() > 0.99
+    np.testing.assert_array_equal(rows.sums, rows.codes.sum(axis=1))
+
+
 @pytest.mark.parametrize("kind", samples.AWKWARD)
 @pytest.mark.parametrize(("name", "rule"), COSTS)
 def test_labels_are_the_argmin_of_the_direct_cost(int8, name, rule, kind):

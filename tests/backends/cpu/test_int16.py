@@ -7,7 +7,7 @@ from gpukm.backends.cpu import cascade, int16
 from gpukm.backends.cpu.assign import assign_int16_rows
 from gpukm.backends.cpu.backend import NumbaBackend
 from gpukm.backends.cpu.bounds import NO_MARGINS
-from gpukm.backends.cpu.source import Source
+from gpukm.backends.cpu.source import Source, frame_terms
 from gpukm.backends.cpu.x86 import HAS_PAIR_PRODUCTS
 from gpukm.backends.rows import Rows
 from gpukm.divergences.linear_form import float64_noise
@@ -19,7 +19,7 @@ def first_stage(values, centres):
     frame = Rows(values).frame(centres)
     n, d = values.shape
     copy, labels, listed = int16.blank_rows(n, d), np.empty(n, np.int32), np.empty(n, np.intp)
-    int16.quantise_rows(Source.of(values), (frame.shift, frame.row_scale, 0.0), n, copy)
+    int16.quantise_rows(Source.of(values), frame_terms(frame, np.float32), n, copy)
     packed = int16.pack_centres(frame.form(centres))
     left = assign_int16_rows(copy, packed, float64_noise(d), labels, listed, NO_MARGINS)
     return labels, ~np.isin(np.arange(n), listed[:left])

@@ -12,9 +12,9 @@ from gpukm.backends.cuda.backend import CudaBackend
 from gpukm.backends.cuda.card import open_card
 from gpukm.backends.reference import ReferenceBackend
 from gpukm.backends.rows import Rows
-from gpukm.data import Block, LocalDataset
 from gpukm.divergences.geometry import Geometry
 from tests import samples
+from tests.backends.seeds import assert_same_seeds, seeds
 from tests.hostile import HostileDataset
 from tests.references import NAMES
 
@@ -37,17 +37,6 @@ def runs(monkeypatch):
 
     monkeypatch.setattr(seed_run.SeedRun, "run", noted)
     return made
-
-
-def seeds(backend, X, k, weights=None, method="k-means++", on_seed=lambda: None, **geometry):
-    block = Block(backend, backend.put(X), None if weights is None else backend.put(weights))
-    problem = Problem.from_input(LocalDataset([block]), Geometry(**geometry))
-    return to_host(seed(problem, k, method, 2, 5, on_seed).centres)
-
-
-def assert_same_seeds(gpu, *arguments, **settings):
-    found, expected = (seeds(each, *arguments, **settings) for each in (gpu, ReferenceBackend()))
-    np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 
 @pytest.mark.parametrize("name", NAMES)
