@@ -22,3 +22,9 @@ def test_every_column_has_its_own_extent(d, spare):
     np.testing.assert_equal([found.low, found.high], [expected.low, expected.high])
     clean = ~np.isnan(X).any(axis=0)
     np.testing.assert_array_equal(found.tiny[clean], expected.tiny[clean])
+
+
+def test_weights_with_gaps_are_read_by_their_strides():
+    X, weights = np.arange(1.0, 41)[:, None], np.ones((40, 2))
+    weights[:7, 0] = 0
+    assert NumbaBackend().survey(Rows(X, weights[:, 0])).tiny == [8]
