@@ -87,8 +87,9 @@ def int16(numba, monkeypatch):
 
 @pytest.fixture
 def int8(int16, monkeypatch):
-    """The same for the 8-bit stage, where the processor has it."""
+    """The same for the 8-bit stage, on any processor."""
     cascade = importlib.import_module("gpukm.backends.cpu.cascade")
+    monkeypatch.setattr(cascade, "HAS_QUAD_PRODUCTS", True)
     monkeypatch.setattr(cascade, "row_times", lambda k, d: {8: 0, 16: 1e18, 32: 0})
 
 

@@ -26,7 +26,7 @@ T = TypeVar("T")
 _FEWEST_TO_SKIP = 2**23
 _SLACK_CYCLES, _CALL_CYCLES, _DRIFT_CYCLES = 4, 400_000, 30
 """The upkeep of slack: for each row, each assignment, and each value of the centres."""
-_FEW_TERMS, _FEW_TERMS_IN_NUMPY = 2**22, 2**13
+_FEW_TERMS, _FEW_TERMS_IN_NUMPY = 2**14 * PANEL_BYTES, 2**13
 """So little is sooner done by the direct formula than prepared for."""
 
 

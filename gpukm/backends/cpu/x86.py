@@ -35,16 +35,23 @@ def add_pair_products(_: Any, total: Any, a: Any, b: Any) -> Any:
 def add_quad_products(_: Any, total: Any, a: Any, b: Any) -> Any:
     """total + Σ aᵢbᵢ, where an int32 lane holds four bytes: unsigned in a, and signed in b.
 
-    It needs HAS_QUAD_PRODUCTS.
+    Without HAS_QUAD_PRODUCTS it goes byte by byte, which is quick enough only for tests.
     """
     size = _PAIR_PRODUCT[0]
+
+    def by_bytes(builder: Any, before: Any, unsigned: Any, signed: Any) -> Any:
+        for above in (24, 16, 8, 0):
+            x, y = (builder.shl(each, before.type(above)) for each in (unsigned, signed))
+            x, y = builder.lshr(x, before.type(24)), builder.ashr(y, before.type(24))
+            before = builder.add(before, builder.mul(x, y))
+        return before
 
     def emit(builder: Any, before: Any, *factors: Any) -> Any:
         if binding.llvm_version_info >= (22,):
             factors = tuple(builder.bitcast(f, ir.VectorType(ir.IntType(8), size)) for f in factors)
         return _x86(builder, f"avx512.vpdpbusd.{8 * size}", before.type, before, *factors)
 
-    return lanewise(partial(_by_registers, emit), total, a, b)
+    return lanewise(partial(_by_registers, emit) if HAS_QUAD_PRODUCTS else by_bytes, total, a, b)
 
 
 def _x86(builder: Any, name: str, result: Any, *operands: Any) -> Any:

@@ -9,13 +9,10 @@ from gpukm.backends.cpu.bounds import NO_MARGINS
 from gpukm.backends.cpu.filter import filter_rows
 from gpukm.backends.cpu.int8 import Axes, Int8Rows
 from gpukm.backends.cpu.source import NO_ROWS, Source
-from gpukm.backends.cpu.x86 import HAS_QUAD_PRODUCTS
 from gpukm.backends.rows import Rows
 from tests import samples
 from tests.backends.cpu.test_int16 import nearest
 from tests.backends.test_assignment import COSTS, DTYPES, Scene
-
-needs_vnni = pytest.mark.skipif(not HAS_QUAD_PRODUCTS, reason="this processor lacks VNNI")
 
 
 def filtered(values, centres, trusting=False):
@@ -30,7 +27,6 @@ def filtered(values, centres, trusting=False):
     return labels, ~np.isin(np.arange(n), listed[:left]), rechecks / n
 
 
-@needs_vnni
 @pytest.mark.parametrize(("d", "k"), [(1, 2), (17, 63), (64, 65), (130, 300), (5, 1500)])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_nearly_all_rows_are_decided_by_a_few_rechecks(d, k, dtype):
@@ -43,7 +39,6 @@ def test_nearly_all_rows_are_decided_by_a_few_rechecks(d, k, dtype):
     assert rechecks < 5
 
 
-@needs_vnni
 @pytest.mark.parametrize("d", [2, 3, 80])
 @pytest.mark.parametrize("apart", [1, int8_centres.LANES])
 def test_close_calls_fool_the_integers_but_not_their_bound(d, apart):
@@ -84,9 +79,9 @@ def test_labels_are_the_argmin_of_the_direct_cost(int8, name, rule, kind):
             Scene(NumbaBackend(), name, rule, *samples.awkward(kind, name, dtype)).assert_assigned()
 
 
-@needs_vnni
 @pytest.mark.parametrize(("stretch", "kept"), [(1, True), (100, False)])
-def test_it_is_given_up_where_one_column_drowns_the_rest(stretch, kept):
+def test_it_is_given_up_where_one_column_drowns_the_rest(monkeypatch, stretch, kept):
+    monkeypatch.setattr(cascade, "HAS_QUAD_PRODUCTS", True)
     values = np.random.default_rng(0).normal(size=(5000, 128))
     values[:, 0] = stretch * np.sign(values[:, 0])
     rows, centres = Rows(values), values[:512] * np.append(1, np.full(127, 0.5))
