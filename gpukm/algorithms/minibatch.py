@@ -22,6 +22,7 @@ from gpukm.backends.counter_rng import derive, uniform
 from gpukm.backends.rows import Rows
 
 _FETCH_VALUES, _FETCH_BATCHES, _FETCH_PASSES = 2**22, 64, 8
+_OPENING = 6
 _ROWS_TO_BE_SEEN = 10
 """Idle centres are looked for after this many rows for each cluster."""
 
@@ -129,20 +130,27 @@ def _batches(problem: Problem, size: int, key: int) -> Iterator[Rows]:
 
 @dataclass
 class _Watch:
-    """A moving average of the batches' cost, and how long it has gone without a new low."""
+    """A moving average of the batches' cost, and how long it has gone without a new low.
+
+    A slow average starts from the highest of a few batches. From one that is low by chance, it
+    would only rise, and end the fit at once.
+    """
 
     rate: float
     patience: int | None
-    average: float | None = None
+    average: float = -math.inf
     lowest: float = math.inf
     waited: int = 0
+    seen: int = 0
 
     def add(self, cost: float) -> None:
-        self.average = (
-            cost if self.average is None else self.average + self.rate * (cost - self.average)
-        )
-        self.waited = 0 if self.average < self.lowest else self.waited + 1
-        self.lowest = min(self.lowest, self.average)
+        if self.seen < _OPENING and self.seen * self.rate < 1:
+            self.average = self.lowest = max(self.average, cost)
+        else:
+            self.average += self.rate * (cost - self.average)
+            self.waited = 0 if self.average < self.lowest else self.waited + 1
+            self.lowest = min(self.lowest, self.average)
+        self.seen += 1
 
     @property
     def stalled(self) -> bool:

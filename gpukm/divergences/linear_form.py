@@ -13,6 +13,7 @@ Under L1 there is no product: `slopes` holds the scaled centres, and the score i
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,18 +118,22 @@ class Frame:
             zeros = xp.zeros(len(centres))
             squares = zeros if geometry.manhattan else 0.5 * squared_lengths(slopes)
             return LinearForm(slopes, squares, zeros)
+        slope, size, cut = self._at_origin
         if self.centred:
-            slopes = geometry.slope(centres) - geometry.slope(self.origin)
+            slopes = geometry.slope(centres) - slope
             intercepts = geometry.cost(self.origin, centres)
         else:
             slopes, intercepts = geometry.slope(centres), -self._generator_gap(centres)
-        magnitude = geometry.divergence.magnitude
-        sizes = magnitude(centres) + magnitude(self.origin) + abs(intercepts)
+        sizes = geometry.divergence.magnitude(centres) + size + abs(intercepts)
         # Costs are cut off at zero, which the linear form knows nothing of.
-        shortfall = geometry.divergence.shortfall
-        cut = shortfall(self.origin) + (shortfall(centres) if geometry.dual else 0.0)
+        cut = cut + (geometry.divergence.shortfall(centres) if geometry.dual else 0.0)
         noise = (sizes * float64_noise(len(self.origin)) + 2 * cut) * self.unit
         return LinearForm(slopes * self.slope_scale, intercepts * self.unit, noise)
+
+    @cached_property
+    def _at_origin(self) -> tuple[Array, Array, Array]:
+        formula, origin = self.geometry.divergence, self.origin
+        return self.geometry.slope(origin), formula.magnitude(origin), formula.shortfall(origin)
 
     def _generator_gap(self, points: Array) -> Array:
         generator = self.geometry.divergence.generator

@@ -241,3 +241,13 @@ def test_a_coreset_of_few_rows_is_the_rows():
     assert model.coreset_weights_.tolist() == [1] * 40
     with pytest.raises(ValueError, match="coreset_size=2 is below n_clusters=3"):
         CoresetKMeans(3, coreset_size=2).fit(X)
+
+
+def test_a_first_batch_that_is_cheap_by_chance_does_not_end_the_fit():
+    watch = _Watch(rate=0.01, patience=10)
+    for cost in [0.97, *np.linspace(1.03, 1.0, 40)]:
+        watch.add(cost)
+        assert not watch.stalled
+    for _ in range(10):
+        watch.add(1.1)
+    assert watch.stalled

@@ -1,4 +1,8 @@
-"""The vector kernels: each row's best and second-best centre, and whether rounding could matter."""
+"""The vector kernels: each row's best and second-best centre, and whether rounding could matter.
+
+A score is not ranked by itself. It lowers the minimum of its tile, and that of its place in all
+tiles. The runner-up differs from the winner in one or the other, so ranking those minima finds it.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +13,8 @@ from gpukm.backends.cpu.bounds import Bounds, Margins, compiled_slack, row_lengt
 from gpukm.backends.cpu.scores import (
     TILE,
     PackedCentres,
+    least_of,
+    lesser,
     partial_sums,
     prefetch_offset,
     tile_scores,
@@ -68,13 +74,14 @@ def assign_rows(
         if len(rows):
             _prefetch_listed(source, rows[start + lanes : start + 2 * lanes])
         if earlier is not None:
-            top = _best_abandoning(panel, lengths, centres, source.width, earlier[panel.rows[0]])
+            minima = _best_abandoning(panel, lengths, centres, source.width, earlier[panel.rows[0]])
         else:
-            top = _nobody(lengths)
+            minima = _no_minima(lengths)
             for first in range(0, len(centres.bounds.bases), TILE):
                 ahead = prefetch_offset(panel, source, first // TILE)
                 scores = tile_scores(panel, lengths, centres, first, source, ahead)
-                top = _offer_tile(top, scores, first)
+                minima = _offer_tile(minima, scores, first)
+        top = _leaders(minima)
         doubtful = _doubtful_lanes(judge, top, lengths, noise, live)
         if len(margins.slack):
             _find_slack(judge, top, margins)
@@ -104,18 +111,19 @@ def assign_int16_rows(
     judge, left = _judge(centres.bounds, int16.LANES), 0
     for start in range(0, len(labels), int16.LANES):
         live, lengths = min(int16.LANES, len(labels) - start), load_panel(rows.lengths, start)
-        top = _nobody(lengths)
-        first = 0
+        minima, first = _no_minima(lengths), 0
         while first + 4 < centres.k:
-            top = _offer_tile(top, int16.tile_scores(rows, start, lengths, centres, first), first)
-            first += TILE
+            scores = int16.tile_scores(rows, start, lengths, centres, first)
+            minima, first = _offer_tile(minima, scores, first), first + TILE
         # The compiler drops the work for scores that go unused, so a short last tile is cheaper.
+        never = _infinity(lengths)
         if first + 2 < centres.k:
             s0, s1, s2, s3, _, _ = int16.tile_scores(rows, start, lengths, centres, first)
-            top = _offer_pair(_offer_pair(top, s0, s1, first), s2, s3, first + 2)
+            minima = _offer_tile(minima, (s0, s1, s2, s3, never, never), first)
         elif first < centres.k:
             s0, s1, _, _, _, _ = int16.tile_scores(rows, start, lengths, centres, first)
-            top = _offer_pair(top, s0, s1, first)
+            minima = _offer_tile(minima, (s0, s1, never, never, never, never), first)
+        top = _leaders(minima)
         doubtful = _doubtful_lanes(judge, top, lengths, noise, live)
         _write_labels(labels, start, live, judge)
         if len(margins.slack):
@@ -144,32 +152,43 @@ def _best_abandoning(
     A tile is given up once every sum has passed the runner-up, or twice the best. That leaves a
     winner slack.
     """
-    top, padded = _nobody(lengths), len(centres.bounds.bases)
+    minima, padded = _no_minima(lengths), len(centres.bounds.bases)
     for step in range(0, padded, TILE):
-        first, (best, second, _) = (earlier - earlier % TILE + step) % padded, top
-        twice = best + absolute(best)
-        bar = where(twice < second, twice, second)
-        top = _offer_tile(top, partial_sums(panel, lengths, centres, first, width, bar), first)
-    return top
+        first, (best, second, _) = (earlier - earlier % TILE + step) % padded, minima[0]
+        bar = lesser(best + absolute(best), second)
+        sums = partial_sums(panel, lengths, centres, first, width, bar)
+        minima = _offer_tile(minima, sums, first)
+    return minima
 
 
 @inlined
-def _nobody(like: Any) -> Any:
-    """The best score, the second best and the winner, before any centre has been offered."""
-    infinity = convert(spread(np.inf, like), like)
-    return infinity, infinity, spread(np.int32(0), like)
+def _infinity(like: Any) -> Any:
+    return convert(spread(np.inf, like), like)
 
 
 @inlined
-def _offer_tile(top: Any, scores: Any, first: int) -> Any:
-    s0, s1, s2, s3, s4, s5 = scores
-    top = _offer_pair(_offer_pair(top, s0, s1, first), s2, s3, first + 2)
-    return _offer_pair(top, s4, s5, first + 4)
+def _no_minima(like: Any) -> Any:
+    """The best score, second best and winner among the tiles; and each place's least score."""
+    never = _infinity(like)
+    return (never, never, spread(np.int32(0), like)), (never, never, never, never, never, never)
 
 
 @inlined
-def _offer_pair(top: Any, score: Any, next_score: Any, first: int) -> Any:
-    return _offer(_offer(top, score, first), next_score, first + 1)
+def _offer_tile(minima: Any, scores: Any, first: int) -> Any:
+    (top, (p0, p1, p2, p3, p4, p5)), (s0, s1, s2, s3, s4, s5) = minima, scores
+    p0, p1, p2 = lesser(s0, p0), lesser(s1, p1), lesser(s2, p2)
+    p3, p4, p5 = lesser(s3, p3), lesser(s4, p4), lesser(s5, p5)
+    return _offer(top, least_of(scores), first), (p0, p1, p2, p3, p4, p5)
+
+
+@inlined
+def _leaders(minima: Any) -> Any:
+    """The best score, the second best and the winner. On a tie, the winner can be any centre."""
+    (best, second, first), places = minima
+    top = places[0], _infinity(best), spread(np.int32(0), best)
+    for place in range(1, TILE):
+        top = _offer(top, places[place], place)
+    return best, lesser(top[1], second), first + top[2]
 
 
 @inlined

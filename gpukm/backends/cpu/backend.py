@@ -17,7 +17,7 @@ from gpukm.backends.cpu.pairwise import pairwise_costs
 from gpukm.backends.cpu.seed_run import Standing, choose_seeds
 from gpukm.backends.cpu.seeding import race_entrants, screen_rows
 from gpukm.backends.cpu.softmax import LANES, soft_sums
-from gpukm.backends.cpu.source import NO_ROWS, Source
+from gpukm.backends.cpu.source import NO_ROWS, NO_VALUES, Source
 from gpukm.backends.cpu.sparse import direct, entropy, sums
 from gpukm.backends.cpu.sparse.medians import fill_medians
 from gpukm.backends.cpu.sparse.staging import mean_entries
@@ -73,9 +73,13 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaCentres):
 
         def least(job: Job) -> np.ndarray:
             found, count = np.full((3, padded(rows.width)), np.inf), job.span.stop - job.span.start
-            if period and not count % period:
-                return survey_periods(rows.values[job.span], period)
-            survey_rows(job.read(rows, stage), count, part(rows.weights, job.span), found)
+            if not period:
+                survey_rows(job.read(rows, stage), count, part(rows.weights, job.span), found)
+                return found[:, : rows.width]
+            values, rest = rows.values[job.span], count % period
+            found[:, : rows.width] = survey_periods(values[rest:], period)
+            if rest:
+                survey_rows(job.read(rows, stage), rest, NO_VALUES, found)
             return found[:, : rows.width]
 
         plan = self._plan(rows, 2 * READ * (rows.width + 4), stage)

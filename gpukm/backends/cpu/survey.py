@@ -13,7 +13,7 @@ from gpukm.backends.cpu.vectors import LINE_BYTES, absolute, load_line, store, w
 from gpukm.backends.rows import Rows
 
 _LANES, _LONGEST_PERIOD, _RUN_VALUES = LINE_BYTES // 4, 2048, 4096
-_FEWEST_VALUES = 2**18
+_FEWEST_VALUES = 2**15
 
 
 def rows_a_period(rows: Rows) -> int:
