@@ -98,7 +98,8 @@ def readme(text: str, runs: dict[str, Run]) -> str:
         low, high = (pick(rows, key=lambda row: row.ratio) for pick in (min, max))
         span = " to ".join(dict.fromkeys(map(markdown.ratio, (low, high))))
         lines.append({"Work": label, "Against": peer, "Speed-up": span})
-    hardware = " and ".join(dict.fromkeys(run.hardware for run in runs.values()))
+    shown = (runs[name] for name, *_ in _HEADLINES if name in runs)
+    hardware = " and ".join(dict.fromkeys(run.hardware for run in shown))
     headline = f"On {hardware}, at equal quality:\n\n{_table(lines)}\n" if lines else ""
     return _MARKED.sub(lambda found: found[1] + headline + found[2], text)
 

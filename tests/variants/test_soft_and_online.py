@@ -8,6 +8,7 @@ from scipy import sparse, special
 
 import gpukm
 from gpukm import CoresetKMeans, MiniBatchKMeans, SoftKMeans, StreamingKMeans
+from gpukm.algorithms.minibatch import _Watch
 from tests import references, samples
 from tests.family import blobs, grid, worst_miss
 from tests.fits import fit

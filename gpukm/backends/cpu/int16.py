@@ -145,7 +145,8 @@ def tile_scores(
     pairs, words = centres.pairs, centres.words
     # The first few tiles fetch the next panel, a cache line for each pair of columns.
     ahead = np.int64(rows.words.ctypes.data) + 4 * (start + LANES) * pairs
-    ahead += min(np.intp(np.uintp(first) // np.uintp(TILE)) * 64, PANEL_BYTES - 64) * pairs
+    tile = int(np.intp(np.uintp(first) // np.uintp(TILE)))  # Unsigned, it is a shorter division.
+    ahead += min(tile * 64, PANEL_BYTES - 64) * pairs
     for pair in range(pairs):
         prefetch(ahead + 64 * pair)
         x = load_like(rows.words, start * pairs + pair * LANES, lengths)
