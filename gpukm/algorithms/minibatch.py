@@ -1,4 +1,4 @@
-"""Mini-batch k-means (Sculley, WWW 2010), with scikit-learn's rule for stopping.
+"""Mini-batch k-means (Sculley, WWW 2010), which stops much as scikit-learn's does.
 
 Batches are small and passes can be dear, so many batches are fetched at once, and worked through
 beside the centres.

@@ -47,8 +47,6 @@ class LocalFolder(Folder):
         """All that it lists is on the disk first, so that a power cut cannot reorder the two."""
         draft = self._write(unique_draft(), listing)
         folders = {p for file in self._added for p in file.parents if p.is_relative_to(self._root)}
-        for file in self._added:
-            _sync_file(file)
         for folder in folders:
             _sync_folder(folder)
         self._added.clear()
@@ -88,13 +86,10 @@ class LocalFolder(Folder):
         (file := self._inside(name)).parent.mkdir(parents=True, exist_ok=True)
         with file.open("xb") as stream:
             stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
         self._added.append(file)
         return file
-
-
-def _sync_file(file: Path) -> None:
-    with file.open("r+b") as stream:
-        os.fsync(stream.fileno())
 
 
 def _sync_folder(path: Path) -> None:

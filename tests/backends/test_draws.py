@@ -8,6 +8,7 @@ from scipy import stats
 
 from gpukm.arrays import to_host
 from gpukm.backends.counter_rng import arrival_times, derive, uniform
+from gpukm.backends.rows import Rows
 from gpukm.divergences.geometry import EUCLIDEAN
 from tests import samples
 from tests.fits import blocks_of
@@ -53,3 +54,11 @@ def test_the_first_arrival_is_a_draw_in_proportion_to_mass():
     masses = np.array([1.0, 2.0, 3.0, 14.0])
     winners = [arrival_times(derive(i), np.arange(4), masses).argmin() for i in range(2000)]
     assert stats.chisquare(np.bincount(winners), 100 * masses).pvalue > 1e-3
+
+
+def test_a_race_finds_the_few_times_that_do_not_overflow(backend):
+    rates, rows = np.full(200, 1e-310), np.zeros((200, 1))
+    index, times = backend.race(Rows(backend.put(rows)), backend.put(rates), 5, 0, 3)
+    every_time = arrival_times(5, np.arange(200), rates)
+    assert np.isfinite(to_host(times)).all()
+    assert to_host(index).tolist() == every_time.argsort()[:3].tolist()

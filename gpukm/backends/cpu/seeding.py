@@ -137,9 +137,12 @@ def _keep_earliest(rows: np.ndarray, times: np.ndarray, count: int) -> tuple[int
     """Drop the later entrants. A few spare ones cover logarithms that round differently."""
     spare = count + 4
     deadline = _select(times.copy(), spare - 1)
-    kept = 0
+    kept, ties = 0, spare + 4
+    for time in times:
+        ties -= time < deadline
     for i in range(len(rows)):
-        if times[i] <= deadline and kept < spare + 4:
+        ties -= times[i] == deadline
+        if times[i] < deadline or (times[i] == deadline and ties >= 0):
             rows[kept], times[kept] = rows[i], times[i]
             kept += 1
     return kept, deadline
