@@ -26,7 +26,7 @@ def wide_spark(options: Options) -> Iterator[Case]:
     """Every estimator on Spark, for up to 10 iterations: its fit on the shapes of `wide`, and its
     uses on the large one. The ratio is the speed-up over MLlib, with a target of 2×, or level for
     the small shape, `transform` and one row. A fit that MLlib lacks is our time ÷ our plain fit's.
-    A call of over a second is timed once."""
+    Such a fit is timed once if it takes over a second."""
     with clusters() as pair:
         for size, drawn in drawn_shapes(options).items():
             by_shape: dict[Shape, list[str]] = {}
@@ -67,7 +67,7 @@ def _on_shape(
             fit = ours.fit(f"gpukm {name}", name, _params(name, shape), effort, name in _IN_MLLIB)
         for use in uses:
             case = f"{name} {use} ({shape})"
-            mine = fit if use == "fit" or fit.error else ours.use(f"gpukm {name}", use, _OURS)
+            mine = fit if use == "fit" or fit.error else ours.use(f"gpukm {name}", use, _THEIRS)
             if use == "fit" and name not in _IN_MLLIB:
                 limit = OVERHEAD if FITS[name].plain and FITS[name].target else None
                 row = slow_down(case, mine, other := plain, limit, same_iterations=False)
