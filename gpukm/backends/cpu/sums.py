@@ -19,13 +19,12 @@ from gpukm.backends.cpu.vectors import (
     BLOCK,
     PANEL_BYTES,
     absolute,
-    convert,
     failing_lanes,
     load_block,
     load_one,
     load_panel,
     lowest_lane,
-    nearest_integer,
+    reinterpret,
     spread,
     store,
     transpose_block,
@@ -38,6 +37,9 @@ _SURVEY_VALUES = 512
 _MOVE_BATCH = 8192
 _STRIP = 136
 _LINES_AHEAD = 48
+_ROUNDER = 1.5 * 2.0**52
+"""Adding it rounds to a whole number, and leaves that in the low bits. AVX2 cannot convert."""
+_BITS_OF_ROUNDER = int(np.float64(_ROUNDER).view(np.int64))
 
 
 def padded(width: int) -> int:
@@ -234,13 +236,14 @@ def _move_row(
         # The 1 that follows the last column becomes the weight, and zero factors clear the rest.
         rest = read_block(source, row, column, scale) * weight * load_block(factors, column)
         for limb in range(limbs):
-            digit = nearest_integer(rest)
-            rest = (rest - digit) * radix
+            rounded = rest + _ROUNDER
+            digit = reinterpret(rounded, np.int64) - _BITS_OF_ROUNDER
+            rest = (rest - (rounded - _ROUNDER)) * radix
             at = (joined * limbs + limb) * pitch + column
-            store(totals, at, load_block(totals, at) + convert(digit, totals))
+            store(totals, at, load_block(totals, at) + digit)
             if left >= 0:
                 at = (left * limbs + limb) * pitch + column
-                store(totals, at, load_block(totals, at) - convert(digit, totals))
+                store(totals, at, load_block(totals, at) - digit)
             if not failing_lanes(rest == 0.0):  # Most float32 values fit their first digit.
                 break
 
