@@ -47,8 +47,13 @@ _NOTES = {
     "[load Numba](devices.md#the-cpu).",
     "streaming": "A fit in memory keeps a rounded copy of every row. A streamed one has no room "
     "for most of it, which shows where there are few centres for each row to meet.",
-    "variants": "Every `partial_fit` checks its batch and makes a whole summary, which shows in "
+    "variants": "Every `partial_fit` checks its parameters and its batch, which shows in "
     "small batches.",
+    "sparse": "On small sets, exact costs and sums take about as long as the assignments. With "
+    "few rows and wide centres, the time goes to dense k × d arrays.",
+    "wide": "A save is checksummed and synced to the disk, and the peers' pickles are neither.",
+    "wide_spark": "On rows this narrow, a Python UDF that does nothing takes about as long as "
+    "MLlib's whole `transform`.",
     "spark": "On narrow rows, much of a resident fit is Spark handing them to Python once.",
 }
 _HEADLINES: tuple[tuple[str, str, str, Callable[[Comparison], object]], ...] = (
