@@ -37,9 +37,8 @@ def test_a_model_comes_back_whole(spark, model, tmp_path):
         assert getattr(loaded.summary, name) == getattr(model.summary, name)
     table = frame(spark, X)
     assert loaded.transform(table).collect() == model.transform(table).collect()
-    # The loaded model chooses its own back end, and those agree to nine digits.
-    expected = pytest.approx(model.summary.silhouette(), rel=1e-9)
-    assert loaded.summary.silhouette(dataset=table) == expected
+    loaded.setDevice(model.getDevice())  # Another back end would agree only to nine digits.
+    assert loaded.summary.silhouette(dataset=table) == model.summary.silhouette()
     with pytest.raises(ValueError, match="does not have its training rows"):
         loaded.summary.silhouette()
 
