@@ -1,8 +1,5 @@
 """Requests that cannot fit, many fits in a row, other processes, and nowhere to write."""
 
-import gc
-import tracemalloc
-
 import joblib
 import numpy as np
 import pytest
@@ -27,22 +24,29 @@ def test_centres_that_cannot_fit_are_refused_with_their_size():
         fit(rows, 10**5)
 
 
-def test_many_fits_leave_nothing_behind(numba):
-    X = samples.cloud()
+def test_many_fits_leave_nothing_behind():
+    # In a process of its own, since tracemalloc counts what any thread allocates.
+    script = """
+        import gc, sys, tracemalloc
+        from gpukm.backends import selection
+        from tests import fits, samples
 
-    def held_after(count):
-        for seed in range(count):
-            fit(X, 2 + seed % 5, "cpu", random_state=seed).predict(X)
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        selection._work_left_to_numpy = -1
+        X = samples.cloud()
 
-    held_after(10)
-    tracemalloc.start()
-    try:
-        before, after = held_after(30), held_after(200)
-    finally:
-        tracemalloc.stop()
-    assert after - before < 200 * 150
+        def held_after(count):
+            for seed in range(count):
+                fits.fit(X, 2 + seed % 5, "cpu", random_state=seed).predict(X)
+            sys._clear_type_cache()  # It keeps up to 4,096 names that C code has looked up.
+            gc.collect()
+            return tracemalloc.get_traced_memory()[0]
+
+        held_after(10)
+        tracemalloc.start()
+        before = held_after(30)
+        print(held_after(200) - before)
+    """
+    assert int(run_python(script)) < 200 * 16  # The smallest object takes 16 bytes.
 
 
 def test_fits_under_joblib_are_those_made_here():
