@@ -76,7 +76,7 @@ def numba(monkeypatch):
 def int16(numba, monkeypatch):
     """Puts the 16-bit stage before the others, however small the job or poor its results."""
     cascade = importlib.import_module("gpukm.backends.cpu.cascade")
-    for name in "_FEW_TERMS", "_FEW_TERMS_IN_NUMPY":
+    for name in "_FEW_TERMS", "_FEW_TERMS_IN_NUMPY", "_FEW_ROWS":
         monkeypatch.setattr(f"gpukm.backends.cpu.assigning.{name}", 0)
     for name in "_FEW_TO_COMPARE", "_FEW_TERMS_A_SEED":
         monkeypatch.setattr(f"gpukm.backends.cpu.backend.{name}", 0)

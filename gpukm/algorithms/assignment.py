@@ -34,23 +34,31 @@ class Centres:
     def points(self) -> Array:
         return self.geometry.points(self.values)
 
+    def points_for(self, block: Block) -> Array:
+        """`points`, by the block's back end, which is quicker with very many values."""
+        return block.backend.points(self.geometry, self.values)
+
     def assign(self, block: Block, halt: Array | None = None) -> Array:
         """The centre of each row. It must not depend on which rows share a block."""
         if len(self) == 1:
             return block.backend.xp.zeros(len(block), dtype="int32")
-        return block.backend.assign(block.rows(self.geometry), self.points, halt)
+        return block.backend.assign(block.rows(self.geometry), self.points_for(block), halt)
 
     def costs(self, block: Block) -> Array:
         """The cost of each row under its centre."""
-        return block.backend.paired(block.rows(self.geometry), self.points, labels_of(block, self))
+        return block.backend.paired(
+            block.rows(self.geometry), self.points_for(block), labels_of(block, self)
+        )
 
     def nearest(self, block: Block, m: int) -> tuple[Array, Array]:
         """Each row's `m` nearest centres in order, and its costs under them."""
-        return block.backend.nearest(block.rows(self.geometry), self.points, m)
+        return block.backend.nearest(block.rows(self.geometry), self.points_for(block), m)
 
     def distances(self, block: Block, dtype: str) -> Array:
         """Each row's distance from every centre."""
-        return block.backend.pairwise(block.rows(self.geometry), self.points, dtype, True)
+        return block.backend.pairwise(
+            block.rows(self.geometry), self.points_for(block), dtype, True
+        )
 
     def rows(self, block: Block) -> Rows:
         """The block's rows, with the weights by which they count in their clusters."""

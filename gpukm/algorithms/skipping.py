@@ -33,7 +33,7 @@ class Skipping(Centres):
         unsuited = rows.sparse and not (self.geometry.quadratic or self.geometry.manhattan)
         if k == 1 or unsuited or not (share or self.always):
             return super().assign(block, halt)
-        centres = self.points
+        centres = self.points_for(block)
         account = rows.cache.get("slack", (rows.frame(centres), k), _Account)
         # Under L1 a row's earlier label saves time by itself.
         always = self.always or self.geometry.manhattan

@@ -24,6 +24,16 @@ def extent_of_rows(block: Block, geometry: Geometry) -> Extent:
 
 
 @step(Extent.merge)
+def extent_of_values(block: Block, geometry: Geometry) -> Extent:
+    """`extent_of_rows`, or for sparse rows one column that stands for all, which is quicker."""
+    rows = block.rows(geometry)
+    if not (rows.by_entries and rows.scales is None and rows.values.entries):
+        return block.backend.survey(rows)
+    entries = Rows(rows.values.trimmed().values[:, None], None, geometry)
+    return block.backend.survey(entries).with_zeros(np.array([len(entries) < rows.values.size]))
+
+
+@step(Extent.merge)
 def extent_of_weights(block: Block, geometry: Geometry) -> Extent:
     weights = block.rows(geometry).weights
     return UNIT_WEIGHTS if weights is None else block.backend.survey(Rows(weights[:, None]))
@@ -66,15 +76,18 @@ def acceptable_rows(block: Block, geometry: Geometry) -> Array:
     return good if block.weights is None else good & WEIGHTS.contains(block.weights)
 
 
-def check_rows(dataset: Dataset, geometry: Geometry) -> Extent:
+def check_rows(dataset: Dataset, geometry: Geometry, by_column: bool = True) -> Extent:
     """Refuse any value that the transform or the divergence cannot take.
 
     Returns the extent of the points, unless they are unit rows, which need no second look.
+    Without `by_column`, it may be that of all columns together.
     """
-    seen = None
-    for view, domain, owner in geometry.requirements():
+    seen, requirements = None, geometry.requirements()
+    by_column = by_column or requirements[0][1].columns is not None
+    measure = extent_of_rows if by_column else extent_of_values
+    for view, domain, owner in requirements:
         if view.key != seen:
-            extent, seen = dataset.run(extent_of_rows, view), view.key
+            extent, seen = dataset.run(measure, view), view.key
         if not _within(extent, domain):
             row, column, value = _found(dataset.run(first_outside, view, domain))
             raise domain.refusal(f"X at row {row}, column {column}", value, owner)

@@ -176,7 +176,7 @@ class KMeansModel:
 
     def _ready(self, dataset: Dataset) -> Centres:
         """The centres, beside a Dataset whose rows have been checked."""
-        check_rows(dataset, self.geometry)
+        check_rows(dataset, self.geometry, by_column=False)
         return Centres(self.geometry, self._centres_on(dataset), dataset.fresh_number())
 
     def _centres_on(self, dataset: Dataset) -> Array:

@@ -174,6 +174,37 @@ def test_a_bad_value_is_named(device, value, parameters, words):
     bad[31, 7] = bad[35, 2] = value
     with pytest.raises(ValueError, match=f"row 31, column 7 {words}"):
         fit(sparse.csc_array(bad), 3, device, **parameters)
+    model = fit(X, 3, device, max_iter=1, **parameters)
+    with pytest.raises(ValueError, match=f"row 31, column 7 {words}"):
+        model.predict(sparse.csr_array(bad))
+
+
+@pytest.mark.parametrize("name", ["squared_euclidean", "spherical", "kl", "l1"])
+@pytest.mark.parametrize("transform", [None, "normalize", "log1p"])
+def test_work_that_threads_share_gives_the_same_fit(numba, monkeypatch, transform, name):
+    rows = samples.topics()[0].astype("float32") / 7
+    options = {"divergence": name, "input_transform": transform, "max_iter": 4}
+    options["weights"] = samples.whole_weights(len(rows)) / 3
+    expected = fit(rows, 5, "cpu", **options)
+    for constant, value in {
+        "cpu.sparse.staging._WORTH_A_THREAD": 1,
+        "cpu.sparse.staging._LONGEST_RUN": 200,
+        "cpu.sparse.sums._FEW_ENTRIES": 0,
+        "reference.sums._WORTH_TILES": 0,
+        "workbench.Workbench.largest_tile": 128,
+    }.items():
+        monkeypatch.setattr(f"gpukm.backends.{constant}", value)
+    assert_identical(fit(sparse.csr_array(rows), 5, "cpu", **options), expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_a_few_rows_among_many_centres(numba, layout, name):
+    rows = samples.words(n=310, d=128)
+    model = fit(rows, rows[10:], "cpu", divergence=name, max_iter=1)
+    expected = model.predict(rows)
+    for count in 1, 3, 4:
+        np.testing.assert_array_equal(model.predict(layout(rows[:count])), expected[:count])
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ _SLACK_CYCLES, _CALL_CYCLES, _DRIFT_CYCLES = 4, 400_000, 30
 """The upkeep of slack: for each row, each assignment, and each value of the centres."""
 _FEW_TERMS, _FEW_TERMS_IN_NUMPY = 2**14 * PANEL_BYTES, 2**13
 """So little is sooner done by the direct formula than prepared for."""
+_FEW_ROWS = 3
+"""So many are sooner compared with every centre than the centres are prepared."""
 
 
 def is_small(rows: Rows, centres: np.ndarray) -> bool:
@@ -65,7 +67,7 @@ class NumbaAssigning(EntryBackend):
             centres = centres if centres.flags.carray else centres.copy()
             labels = assign_directly(source, centres, rows.geometry.manhattan, len(rows), NO_ROWS)
             return self._mend_zero_rows(rows, labels, None, 0)
-        if len(rows) * centres.size <= _FEW_TERMS_IN_NUMPY:
+        if len(rows) <= _FEW_ROWS or len(rows) * centres.size <= _FEW_TERMS_IN_NUMPY:
             return self.all_pairs(rows, centres, slice(0, len(rows))).argmin(0).astype(np.int32)
         return self._cascade(rows, centres, None)
 

@@ -20,7 +20,7 @@ from gpukm.backends.cpu.softmax import LANES, soft_sums
 from gpukm.backends.cpu.source import NO_ROWS, NO_VALUES, Source
 from gpukm.backends.cpu.sparse import direct, entropy, sums
 from gpukm.backends.cpu.sparse.medians import fill_medians
-from gpukm.backends.cpu.sparse.staging import mean_entries
+from gpukm.backends.cpu.sparse.staging import Entries
 from gpukm.backends.cpu.sums import (
     NO_LABELS,
     blank_totals,
@@ -51,8 +51,6 @@ _FEW_TO_COMPARE = 2**15
 _FEW_TERMS_A_SEED = 2**22
 """So many are sooner added up directly than screened."""
 _FEWEST_INT8_BYTES = 2**21
-_FEW_ENTRIES = 2**19
-"""One thread moves these in place sooner than several can stage them."""
 
 
 class NumbaBackend(NumbaTables, NumbaWarping, NumbaCentres):
@@ -63,7 +61,7 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaCentres):
     ) -> tuple[np.ndarray, np.ndarray | None]:
         if geometry.spherical or not isinstance(values, Csr):
             return super().row_scales(values, weights, geometry)
-        return entropy.reciprocal_sums(entropy.Stored.of(Rows(values))), weights
+        return entropy.reciprocal_sums(Entries.of(Rows(values))), weights
 
     def survey(self, rows: Rows) -> Extent:
         if rows.by_entries:
@@ -101,7 +99,9 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaCentres):
             return self._mend_zero_rows(rows, costs, index)
         if not (geometry.quadratic or geometry.manhattan):
             return super().paired(rows, centres, labels, index, out)
-        costs, flat = self._costs_array(rows, index, out), np.concatenate([centres.ravel(), _SPARE])
+        costs, flat = self._costs_array(rows, index, out), centres.ravel()
+        if rows.width % BLOCK or not (flat.flags.carray and flat.dtype == np.float64):
+            flat = np.concatenate([flat, _SPARE])
 
         def fill(span: slice) -> None:
             partners, chosen = part(labels, span, NO_LABELS), part(index, span, NO_ROWS)
@@ -224,10 +224,6 @@ class NumbaBackend(NumbaTables, NumbaWarping, NumbaCentres):
         labels: np.ndarray,
         previous: np.ndarray | None = None,
     ) -> np.ndarray:
-        if number_format.limbs == 1 and entropy.in_place(rows):
-            moved = np.arange(len(rows)) if previous is None else np.flatnonzero(labels != previous)
-            if len(moved) * mean_entries(rows) < _FEW_ENTRIES:
-                return entropy.shifted(rows, number_format, totals, moved, labels, previous)
         if rows.by_entries:
             return sums.accumulate(self._crew, rows, number_format, totals, labels, previous)
         (k, limbs, width), geometry = totals.shape, rows.geometry

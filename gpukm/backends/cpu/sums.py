@@ -84,7 +84,7 @@ def paired_costs(
 ) -> None:
     """Squared Euclidean or L1 costs, with the terms added in order, as the reference adds them.
 
-    `centres` is flat, with BLOCK numbers to spare. `labels` and `rows` may be empty,
+    `centres` is flat, with room for a last whole block. `labels` and `rows` may be empty,
     for the first centre and for every row in turn.
     """
     terms, turned = aligned(BLOCK * _STRIP, np.float64), aligned(BLOCK * BLOCK, np.float64)

@@ -14,6 +14,7 @@ from gpukm.divergences.domain import Domain
 from gpukm.divergences.geometry import Geometry
 
 _FEWEST_SOFT_ROWS = 32
+_WORTH_TILES = 2**20
 
 
 class Sums(Costs):
@@ -89,15 +90,30 @@ class Sums(Costs):
 
         A cluster with no weight, or no direction, keeps its centre. One centre can stand for all.
         """
-        xp, (weights, averages) = self.xp, self.averages(number_format, totals)
-        means = geometry.unlift(averages)
-        if xp is not np or np.count_nonzero(weights > 0) < len(weights):  # A GPU is not asked.
-            means = xp.where(weights[:, None] > 0, means, centres)
-        stored = geometry.stored(means, dtype)
-        if geometry.spherical:
-            moved = (weights > 0) & (means != 0).any(axis=1)
-            stored = xp.where(moved[:, None], stored, centres)
+        xp = self.xp
+
+        def of(totals: Array, centres: Array = centres) -> tuple[Array, Array, Array]:
+            weights, averages = self.averages(number_format, totals)
+            means = geometry.unlift(averages)
+            if xp is not np or np.count_nonzero(weights > 0) < len(weights):  # A GPU is not asked.
+                means = xp.where(weights[:, None] > 0, means, centres)
+            stored = geometry.stored(means, dtype)
+            if geometry.spherical:
+                moved = (weights > 0) & (means != 0).any(axis=1)
+                stored = xp.where(moved[:, None], stored, centres)
+            return weights, means, stored
+
+        if xp is not np or len(centres) < len(totals):
+            return of(totals)
+        weights, means, stored = self.by_rows(of, totals, centres)
         return weights, means, stored
+
+    def points(self, geometry: Geometry, centres: Array) -> Array:
+        """`Geometry.points`."""
+        as_they_are = centres.dtype == np.float64 and not geometry.spherical
+        if self.xp is not np or as_they_are or centres.size < _WORTH_TILES:
+            return geometry.points(centres)
+        return self.by_rows(lambda part: (geometry.points(part),), centres)[0]
 
     def squared_steps(self, before: Array, after: Array) -> Array:
         """How far each centre moved."""

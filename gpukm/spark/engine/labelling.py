@@ -106,5 +106,5 @@ class ByRule:
         raise AttributeError(name)
 
     def annotate(self, dataset: LocalDataset, columns: tuple[str, ...]) -> None:
-        check_rows(dataset, self.model.geometry)
+        check_rows(dataset, self.model.geometry, by_column=False)
         self.model.write(dataset, records.decode(self.rule, dataset.xp.asarray), columns)

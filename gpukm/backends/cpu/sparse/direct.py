@@ -15,8 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpukm.backends.cpu.medians import group_by_cluster
-from gpukm.backends.cpu.source import inlined, kernel, read_only
-from gpukm.backends.cpu.sparse.staging import Crew, Entries, cuts, mean_entries
+from gpukm.backends.cpu.source import NO_VALUES, inlined, kernel, read_only
+from gpukm.backends.cpu.sparse.staging import (
+    Crew,
+    Entries,
+    cuts,
+    factor_of,
+    mean_entries,
+    prefetch_row,
+)
 from gpukm.backends.rows import Rows
 
 _TABLES = 16
@@ -53,16 +60,20 @@ def paired(
     costs: np.ndarray,
 ) -> None:
     """Fill `costs` as `Backend.paired` does, a centre at a time."""
-    formula = rows.geometry.separable
+    formula, manhattan = rows.geometry.separable, rows.geometry.manhattan
     jobs = _by_centre(labels, len(costs), len(centres), crew.threads)
 
     def work(queue: Iterator[tuple[int, np.ndarray]]) -> None:
         gaps = _blank_gaps(rows.width)
         for j, pairs in queue:
-            _begin(gaps, read_only(np.ascontiguousarray(formula.terms_at_zero(centres[j]))))
-            for span, entries in crew.tiles(rows, pairs if index is None else index[pairs]):
-                terms = formula.terms(entries.points, centres[j].take(entries.columns))
-                totals = _totals(entries, terms, gaps)
+            centre = read_only(np.ascontiguousarray(centres[j]))
+            _begin(gaps, read_only(formula.terms_at_zero(centre)))
+            chosen = pairs if index is None else index[pairs]
+            for span, entries, places in crew.read(rows, chosen, staged=formula.logarithmic):
+                terms = NO_VALUES
+                if formula.logarithmic:
+                    terms = formula.terms(entries.values, centre.take(entries.columns))
+                totals = _totals(entries, places, centre, manhattan, terms, gaps)
                 costs[pairs[span]] = np.maximum(formula.share * totals, 0.0)
 
     crew.share(work, jobs, 4 * len(costs) * mean_entries(rows) + len(jobs) * rows.width)
@@ -110,19 +121,29 @@ def _begin(gaps: _Gaps, terms: np.ndarray) -> None:
 
 
 @kernel
-def _totals(entries: Entries, terms: np.ndarray, gaps: _Gaps) -> np.ndarray:
-    """Each row's sum of all d terms, given the `terms` of its entries."""
-    starts, columns, _ = entries
-    totals, end = np.empty(len(starts) - 1), np.intp(gaps.before[-1])
+def _totals(
+    entries: Entries,
+    places: np.ndarray,
+    centre: np.ndarray,
+    manhattan: bool,
+    terms: np.ndarray,
+    gaps: _Gaps,
+) -> np.ndarray:
+    """Each row's sum of all d terms. Its entries' `terms` are given if they take a logarithm."""
+    starts, columns, values, scales, _ = entries
+    totals, end = np.empty(len(places)), np.intp(gaps.before[-1])
     table, bottom, top = np.uintp(0), np.inf, 0.0
-    for row in range(len(totals)):
-        first, last = starts[row], starts[row + 1]
+    for i, row in enumerate(places):
+        prefetch_row(entries, places, i)
+        first, last, scale = starts[row], starts[row + 1], factor_of(scales, row)
         total = gaps.heads[gaps.before[columns[first]] if first < last else end]
         for entry in range(first, last):
-            at = np.uintp(entry)
-            start = np.intp(gaps.before[np.uintp(columns[at] + 1)])
-            stop = np.intp(gaps.before[columns[np.uintp(entry + 1)]]) if entry + 1 < last else end
-            total += terms[at]
+            at, column = np.uintp(entry), np.uintp(columns[np.uintp(entry)])
+            start, stop = np.intp(gaps.before[column + np.uintp(1)]), end
+            if entry + 1 < last:
+                stop = np.intp(gaps.before[np.uintp(columns[np.uintp(entry + 1)])])
+            gap = values[at] * scale - centre[column]
+            total += terms[at] if len(terms) else abs(gap) if manhattan else gap * gap
             # Most gaps yield to the table that served the last, which need not wait for the total.
             here, there = np.uintp(start), np.uintp(stop)
             crossed = total + (gaps.sums[table, here] - gaps.sums[table, there])
@@ -131,7 +152,7 @@ def _totals(entries: Entries, terms: np.ndarray, gaps: _Gaps) -> np.ndarray:
             else:
                 total = _cross(gaps, total, start, stop)
                 table, bottom, top = _table_for(gaps, total)
-        totals[row] = total
+        totals[i] = total
     return totals
 
 

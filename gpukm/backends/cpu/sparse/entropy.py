@@ -1,13 +1,10 @@
 """Hartigan's rule on sparse rows. Its batches are small, so rows are read where they lie."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import numpy as np
 
 from gpukm.backends.cpu.elementary import logarithm
-from gpukm.backends.cpu.source import NO_VALUES, inlined, kernel, prefetch_in, read_only
-from gpukm.backends.cpu.sparse.staging import Crew
+from gpukm.backends.cpu.source import inlined, kernel
+from gpukm.backends.cpu.sparse.staging import Crew, Entries, factor_of, prefetch_row
 from gpukm.backends.cpu.vectors import (
     BLOCK,
     PANEL_BYTES,
@@ -19,7 +16,6 @@ from gpukm.backends.cpu.vectors import (
     store,
     where,
 )
-from gpukm.backends.csr import arrays_of
 from gpukm.backends.entropy import LAST_ROW, SPARE_COLUMNS, EntropyTable, times_log
 from gpukm.backends.fixed_point import FixedPoint
 from gpukm.backends.rows import Rows
@@ -29,30 +25,10 @@ _LANES = PANEL_BYTES // 8
 _STAGE = 1024
 """The sums whose logarithms are taken together. They stay in the first-level cache."""
 _STRIP = 64
-_ROWS_AHEAD = 2
-
-
-class Stored(NamedTuple):
-    """Sparse rows whose points are their values times their scales. Empty arrays stand for ones."""
-
-    starts: np.ndarray
-    columns: np.ndarray
-    values: np.ndarray
-    scales: np.ndarray
-    weights: np.ndarray
-
-    @classmethod
-    def of(cls, rows: Rows) -> "Stored":
-        factors = (NO_VALUES if each is None else each for each in (rows.scales, rows.weights))
-        return cls(*(read_only(array[:]) for array in (*arrays_of(rows.values), *factors)))
-
-
-def in_place(rows: Rows) -> bool:
-    return rows.by_entries and rows.geometry.transform in (None, "normalize")
 
 
 @kernel
-def reciprocal_sums(rows: Stored) -> np.ndarray:
+def reciprocal_sums(rows: Entries) -> np.ndarray:
     """`Backend.row_scales` under `normalize`. Zeros change no bit of a sum from left to right."""
     scales = np.empty(len(rows.starts) - 1)
     for row in range(len(scales)):
@@ -68,25 +44,14 @@ def best_clusters(
 ) -> np.ndarray:
     best, terms = np.empty(len(index), np.int32), times_log(table.masses, table.weights)
     clusters = table.cells, table.masses, table.weights, terms, table.tie
-    for span, stored, places in _readable(crew, rows, index):
+    for span, stored, places in crew.read(rows, index):
         _choose(stored, places, own[span], *clusters, best[span])
     return best
 
 
-def _readable(
-    crew: Crew, rows: Rows, index: np.ndarray
-) -> Iterator[tuple[slice, Stored, np.ndarray]]:
-    if in_place(rows):
-        yield slice(None), Stored.of(rows), index
-        return
-    for span, entries in crew.tiles(rows, index):
-        weights = NO_VALUES if rows.weights is None else rows.weights[index[span]]
-        yield span, Stored(*entries, NO_VALUES, weights), np.arange(span.stop - span.start)
-
-
 @kernel
 def _choose(
-    rows: Stored,
+    rows: Entries,
     index: np.ndarray,
     own: np.ndarray,
     cells: np.ndarray,
@@ -101,12 +66,10 @@ def _choose(
     signs, gains = np.ones(k + BLOCK), np.zeros(k + BLOCK)
     stage, at_once = np.zeros(max(_STAGE, k) + _LANES), max(1, _STAGE // k)
     for i in range(len(index)):
-        upcoming = rows.starts[index[min(i + _ROWS_AHEAD, len(index) - 1)]]
-        prefetch_in(rows.columns, upcoming)
-        prefetch_in(rows.values, upcoming)
+        prefetch_row(rows, index, i)
         row, mass = index[i], 0.0
-        weight, stop = _factor(rows.weights, row), rows.starts[row + 1]
-        factor = _factor(rows.scales, row) * weight
+        weight, stop = factor_of(rows.weights, row), rows.starts[row + 1]
+        factor = factor_of(rows.scales, row) * weight
         signs[own[i]] = -1.0
         gains.fill(0.0)
         for start in range(rows.starts[row], stop, at_once):
@@ -129,7 +92,7 @@ def _choose(
 
 @inlined
 def _add_changes(
-    rows: Stored,
+    rows: Entries,
     start: int,
     end: int,
     factor: float,
@@ -169,11 +132,6 @@ def _times_own_log(values: np.ndarray, count: int) -> None:
         store(values, at, where(x > _SMALLEST_NORMAL, x * logarithm(x), 0.0))
 
 
-@inlined
-def _factor(factors: np.ndarray, row: int) -> float:
-    return float(factors[row]) if len(factors) else 1.0
-
-
 def table_of(number_format: FixedPoint, totals: np.ndarray) -> EntropyTable:
     """From totals of one limb."""
     k, _, pitch = totals.shape
@@ -210,44 +168,3 @@ def _tabulate(
                 cells[column, 0, np.uintp(j)] = sums[place]
                 cells[column, 1, np.uintp(j)] = terms[place]
     return total
-
-
-def shifted(
-    rows: Rows,
-    number_format: FixedPoint,
-    totals: np.ndarray,
-    index: np.ndarray,
-    labels: np.ndarray,
-    previous: np.ndarray | None,
-) -> np.ndarray:
-    """`Backend.accumulate` for totals of one limb, where only the rows `index` move."""
-    totals, left = totals.copy(), labels[:0] if previous is None else previous
-    _shift(Stored.of(rows), index, labels, left, number_format.factors, totals)
-    return totals
-
-
-@kernel
-def _shift(
-    rows: Stored,
-    index: np.ndarray,
-    labels: np.ndarray,
-    previous: np.ndarray,
-    factors: np.ndarray,
-    totals: np.ndarray,
-) -> None:
-    """`FixedPoint.digits`, operation for operation. A row that is new leaves a spare cluster."""
-    spare = np.zeros(0 if len(previous) else len(factors), np.int64)
-    for row in index:
-        scale, weight = _factor(rows.scales, row), _factor(rows.weights, row)
-        joined, left = totals[labels[row], 0], totals[previous[row], 0] if len(previous) else spare
-        for entry in range(rows.starts[row], rows.starts[row + 1]):
-            x, column = (
-                rows.values[np.uintp(entry)] * scale,
-                np.uintp(rows.columns[np.uintp(entry)]),
-            )
-            digit = np.int64(np.rint(x * weight * factors[column]))
-            joined[column] += digit
-            left[column] -= digit
-        digit = np.int64(np.rint(weight * factors[-1]))
-        joined[-1] += digit
-        left[-1] -= digit

@@ -45,4 +45,4 @@ def _copy_columns(entries: Entries, places: np.ndarray, points: np.ndarray) -> N
         for entry in range(entries.starts[row], entries.starts[row + 1]):
             place = places[entries.columns[entry]]
             if place >= 0:
-                points[row, place] = entries.points[entry]
+                points[row, place] = entries.values[entry]

@@ -10,8 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpukm.backends.cpu.source import aligned, inlined, kernel, prefetch_in, read_only
-from gpukm.backends.cpu.sparse.staging import Crew, Entries, Index, count_entries, cuts, within
+from gpukm.backends.cpu.source import aligned, inlined, kernel, prefetch_in
+from gpukm.backends.cpu.sparse.staging import (
+    Crew,
+    Entries,
+    Index,
+    count_entries,
+    cuts,
+    factor_of,
+    within,
+)
 from gpukm.backends.cpu.vectors import (
     BLOCK,
     LINE_BYTES,
@@ -46,7 +54,7 @@ _TALLIES = _ONE_CANDIDATE + np.arange(BLOCK)
 
 
 class _Table(NamedTuple):
-    """Consecutive centres, padded to whole cache lines with some that never win."""
+    """Consecutive centres, padded to whole vectors with some that never win."""
 
     slopes: np.ndarray
     """By column and centre, in the working precision."""
@@ -84,28 +92,34 @@ class Scorer:
     def _score(self, index: Index, dtype: Any, score: Any, *results: np.ndarray) -> None:
         """Run the kernel `score` on the rows `index`. It fills `results`, which go with them."""
         rows, crew, count = self.rows, self.crew, count_entries(self.rows, index)
-        runs, k = crew.runs(rows, len(results[0])), len(self.centres)
+        k, geometry = len(self.centres), self.geometry
 
         def work(whole: _Table | None, run: slice) -> None:
-            chosen = within(index, run)
-            for span, (starts, columns, points) in crew.tiles(rows, chosen):
-                table = whole or self._table(slice(0, k), columns, dtype)
-                if whole is None:
-                    columns = read_only(np.arange(len(columns), dtype=columns.dtype))
-                features = read_only(entry_form.features(self.geometry, points))
+            chosen, staged = within(index, run), whole is None or geometry.zero_reads_as > 0
+            for span, entries, places in crew.read(rows, chosen, staged):
+                table = whole or self._table(slice(0, k), entries.columns, dtype)
+                if staged:
+                    starts, columns, points, *factors = entries
+                    columns = columns if whole else np.arange(len(columns), dtype=columns.dtype)
+                    features = entry_form.features(geometry, points)
+                    entries = Entries.around(starts, columns, features, *factors)
                 own, parts = self.own[within(chosen, span)], (one[run][span] for one in results)
-                score(Entries(starts, columns, features), own, table, *parts)
+                score(entries, places, own, table, *parts)
 
         if 2 * count < rows.width:  # So few entries are better off with tables of their own.
-            crew.each(partial(work, None), runs, count * k)
+            crew.each(partial(work, None), crew.runs(rows, len(results[0])), count * k)
             return
         panels = max(1, _CACHED_BYTES // (rows.width * _LEAST_GROUP_BYTES))
         for group in cuts(k, panels * _LEAST_GROUP_BYTES // np.dtype(dtype).itemsize):
             table = self._table(group, slice(None), dtype)
-            crew.each(partial(work, table), runs, count * (1 + table.k // 32))
+            passes = 1 + table.k // 32
+            runs = crew.long_runs(rows, len(results[0]), passes)
+            crew.each(partial(work, table), runs, count * passes)
 
     def _table(self, group: slice, columns: slice | np.ndarray, dtype: Any) -> _Table:
         centres, lanes = self.centres[group, columns], LINE_BYTES // np.dtype(dtype).itemsize
+        if len(centres) <= (half := PANEL_BYTES // 2 // np.dtype(dtype).itemsize):
+            lanes = min(lanes, max(half, BLOCK))
         (count, width), padding = centres.shape, -len(centres) % lanes
         slopes = _aligned_table(width, count + padding, dtype)
 
@@ -119,14 +133,18 @@ class Scorer:
 
     def _own_terms(self) -> np.ndarray:
         """For each row, the part of its costs that no centre changes, and its size."""
-        rows, own = self.rows, np.empty((len(self.rows), 2))
+        rows, geometry, own = self.rows, self.geometry, np.empty((len(self.rows), 2))
 
         def fill(run: slice) -> None:
+            if not geometry.separable.logarithmic:
+                for span, entries, places in self.crew.read(rows, run):
+                    _sum_powers(entries, places, geometry.manhattan, own[run][span])
+                return
             for span, entries in self.crew.tiles(rows, run):
-                terms, sizes = entry_form.own_terms(self.geometry, entries.points)
+                terms, sizes = entry_form.own_terms(geometry, entries.values)
                 _sum_rows(entries.starts, terms, sizes, own[run][span])
 
-        self.crew.each(fill, self.crew.runs(rows, len(rows)), rows.values.entries)
+        self.crew.each(fill, self.crew.long_runs(rows, len(rows)), rows.values.entries)
         return own
 
 
@@ -159,8 +177,24 @@ def _sum_rows(starts: np.ndarray, terms: np.ndarray, sizes: np.ndarray, sums: np
 
 
 @kernel
+def _sum_powers(entries: Entries, places: np.ndarray, manhattan: bool, sums: np.ndarray) -> None:
+    """`_sum_rows` of the own terms that need no logarithm, which are their own sizes."""
+    for i, row in enumerate(places):
+        total, scale = 0.0, factor_of(entries.scales, row)
+        for entry in range(entries.starts[row], entries.starts[row + 1]):
+            x = entries.values[np.uintp(entry)] * scale
+            total += abs(x) if manhattan else 0.5 * (x * x)
+        sums[i, 0] = sums[i, 1] = total
+
+
+@kernel
 def _assign(
-    entries: Entries, own: np.ndarray, table: _Table, labels: np.ndarray, least: np.ndarray
+    entries: Entries,
+    places: np.ndarray,
+    own: np.ndarray,
+    table: _Table,
+    labels: np.ndarray,
+    least: np.ndarray,
 ) -> None:
     """Offer each row a group of centres. A label is -1 where more than one could be nearest.
 
@@ -168,15 +202,15 @@ def _assign(
     """
     pitch = len(table.intercepts)
     costs, errors = aligned(pitch, np.float64), aligned(pitch, np.float64)
-    for row in range(len(labels)):
-        _bound_row(entries, row, own, table, costs, errors)
+    for i, row in enumerate(places):
+        _bound_row(entries, row, (own[i, 0], own[i, 1]), table, costs, errors)
         lower, upper = _least_bounds(costs, errors)
         winner = _sole_candidate(costs, errors, upper)
         short = entries.starts[row + 1] - entries.starts[row] <= MOST_ENTRIES_IN_FLOAT32
-        sure = (winner >= 0) & (winner < table.k) & (upper < least[row, 0]) & short
+        sure = (winner >= 0) & (winner < table.k) & (upper < least[i, 0]) & short
         label = table.first + winner if sure else -1
-        labels[row] = labels[row] if (lower > least[row, 1]) & short else label
-        least[row, 0], least[row, 1] = min(least[row, 0], lower), min(least[row, 1], upper)
+        labels[i] = labels[i] if (lower > least[i, 1]) & short else label
+        least[i, 0], least[i, 1] = min(least[i, 0], lower), min(least[i, 1], upper)
 
 
 @inlined
@@ -204,22 +238,27 @@ def _sole_candidate(costs: np.ndarray, errors: np.ndarray, limit: float) -> Any:
 
 @kernel
 def _bound(
-    entries: Entries, own: np.ndarray, table: _Table, costs: np.ndarray, errors: np.ndarray
+    entries: Entries,
+    places: np.ndarray,
+    own: np.ndarray,
+    table: _Table,
+    costs: np.ndarray,
+    errors: np.ndarray,
 ) -> None:
     pitch = len(table.intercepts)
     row_costs, row_errors = aligned(pitch, np.float64), aligned(pitch, np.float64)
-    for row in range(len(costs)):
-        _bound_row(entries, row, own, table, row_costs, row_errors)
+    for i, row in enumerate(places):
+        _bound_row(entries, row, (own[i, 0], own[i, 1]), table, row_costs, row_errors)
         for j in range(table.k):
             at = np.uintp(table.first + j)
-            costs[row, at], errors[row, at] = row_costs[j], row_errors[j]
+            costs[i, at], errors[i, at] = row_costs[j], row_errors[j]
 
 
 @inlined
 def _bound_row(
     entries: Entries,
     row: int,
-    own: np.ndarray,
+    own: tuple[float, float],
     table: _Table,
     costs: np.ndarray,
     errors: np.ndarray,
@@ -241,7 +280,7 @@ def _bound_row(
 def _bound_lanes(
     entries: Entries,
     row: int,
-    own: np.ndarray,
+    own: tuple[float, float],
     table: _Table,
     j: int,
     like: Any,
@@ -249,29 +288,30 @@ def _bound_lanes(
     errors: np.ndarray,
 ) -> None:
     first, last = entries.starts[row], entries.starts[row + 1]
-    products, sizes = _products(entries, first, last, table, j, like)
+    products, sizes = _products(entries, row, table, j, like)
     products, sizes = convert(products, costs), convert(sizes, costs)
     (rounding, summation, an_entry), count = table.tolerances, last - first
     intercepts = load_like(table.intercepts, j, like)
-    cost = (intercepts + own[row, 0]) - products
+    cost = (intercepts + own[0]) - products
     error = fma(sizes, (count + 8) * rounding, count * an_entry)
-    error = fma(sizes + intercepts + own[row, 1], (count + 1024) * 2.0**-50, error)
+    error = fma(sizes + intercepts + own[1], (count + 1024) * 2.0**-50, error)
     store(costs, j, cost)
     store(errors, j, fma(absolute(cost) + intercepts, summation, error))
 
 
 @inlined
-def _products(entries: Entries, first: int, last: int, table: _Table, j: int, like: Any) -> Any:
+def _products(entries: Entries, row: int, table: _Table, j: int, like: Any) -> Any:
     """The sums of a row's products with the centres from `j`, and of their magnitudes."""
-    (_, columns, features), slopes = entries, table.slopes
+    (starts, columns, features, scales, _), slopes = entries, table.slopes
+    scale = factor_of(scales, row)
     pitch, fetches = slopes.shape[1], j == 0 and slopes.size * slopes.itemsize > _CACHED_BYTES
     products = sizes = convert(spread(0.0, like), like)
-    for entry in range(first, last):
+    for entry in range(starts[row], starts[row + 1]):
         if fetches:
             upcoming = load_one(columns, min(entry + _ENTRIES_AHEAD, len(columns) - 1)) * pitch
             for offset in range(0, pitch, LINE_BYTES // slopes.itemsize):
                 prefetch_in(slopes, upcoming + offset)
-        x = load_one(features, entry)
+        x = load_one(features, entry) * scale
         slope = load_like(slopes, load_one(columns, entry) * pitch + j, like)
         if table.manhattan:
             along = slope * np.copysign(2.0, x)

@@ -1,13 +1,13 @@
-"""Sparse rows as the kernels take them: a tile at a time, as points, in one set of types."""
+"""Sparse rows as the kernels take them: where they lie, or a tile at a time as points."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gpukm.backends.cpu.source import kernel, prefetch_in, read_only
+from gpukm.backends.cpu.source import NO_VALUES, inlined, kernel, prefetch_in, read_only
 from gpukm.backends.cpu.threads import share
-from gpukm.backends.csr import Csr
+from gpukm.backends.csr import Csr, arrays_of
 from gpukm.backends.rows import Rows
 
 S = TypeVar("S")
@@ -15,17 +15,51 @@ T = TypeVar("T")
 Index = Any
 """The numbers of some rows, or a slice with both of its ends."""
 
-_WORTH_A_THREAD = 2**17
+_WORTH_A_THREAD, _LONGEST_RUN = 2**18, 2**19
 """In entries."""
 _ROWS_AHEAD = 4
 
 
 class Entries(NamedTuple):
-    """Row i of a tile has the entries from `starts[i]` to `starts[i + 1]`."""
+    """Row i has the entries from `starts[i]` to `starts[i + 1]`. Empty arrays stand for ones."""
 
     starts: np.ndarray
     columns: np.ndarray
-    points: np.ndarray
+    values: np.ndarray
+    scales: np.ndarray
+    """A row's values times its scale are its point."""
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Entries":
+        factors = (NO_VALUES if each is None else each for each in (rows.scales, rows.weights))
+        return cls.around(*arrays_of(rows.values), *factors)
+
+    @classmethod
+    def around(cls, *arrays: np.ndarray) -> "Entries":
+        """Read-only, since a kernel would be compiled again for each mix of flags."""
+        return cls(*(read_only(array[:]) for array in arrays))
+
+
+Reading = tuple[slice, Entries, np.ndarray]
+"""Some places in an index, and entries with the numbers that those rows have in them."""
+
+
+def in_place(rows: Rows) -> bool:
+    return rows.by_entries and rows.geometry.transform in (None, "normalize")
+
+
+@inlined
+def factor_of(factors: np.ndarray, row: int) -> float:
+    return float(factors[np.uintp(row)]) if len(factors) else 1.0
+
+
+@inlined
+def prefetch_row(entries: Entries, places: np.ndarray, i: int) -> None:
+    """Fetch the start of a row that is soon to follow row `places[i]`."""
+    upcoming = entries.starts[np.uintp(places[np.uintp(min(i + _ROWS_AHEAD, len(places) - 1))])]
+    prefetch_in(entries.columns, upcoming)
+    prefetch_in(entries.values, upcoming)
 
 
 class Crew(NamedTuple):
@@ -36,7 +70,10 @@ class Crew(NamedTuple):
 
     def share(self, worker: Callable[[Iterator[S]], T], jobs: Sequence[S], work: int) -> list[T]:
         """Run `worker` on as many threads as reading `work` entries is worth."""
-        return share(worker, jobs, min(self.threads, 1 + work // _WORTH_A_THREAD))
+        return share(worker, jobs, self._threads_for(work))
+
+    def _threads_for(self, work: int) -> int:
+        return min(self.threads, 1 + work // _WORTH_A_THREAD)
 
     def each(self, do: Callable[[S], object], jobs: Sequence[S], work: int) -> None:
         self.share(lambda queue: [do(job) for job in queue], jobs, work)
@@ -45,8 +82,23 @@ class Crew(NamedTuple):
         """Cut `count` rows into jobs of about a tile each."""
         return cuts(count, 3 * self.tile // (4 * mean_entries(rows)))
 
+    def long_runs(self, rows: Rows, count: int, passes: int = 1) -> list[slice]:
+        """Cut `count` rows into jobs for `read`, whose kernel takes `passes` over each entry."""
+        work = count * mean_entries(rows) * passes
+        threads = self._threads_for(work)
+        return cuts(count, -(-count // (threads * (1 + work // (threads * _LONGEST_RUN)))))
+
+    def read(self, rows: Rows, index: Index, staged: bool = False) -> Iterator[Reading]:
+        """The rows `index`: in place if they can be, and are not wanted `staged` in tiles."""
+        if in_place(rows) and not staged:
+            places = np.arange(index.start, index.stop) if isinstance(index, slice) else index
+            yield slice(0, len(places)), Entries.of(rows), places
+            return
+        for span, entries in self.tiles(rows, index):
+            yield span, entries, np.arange(span.stop - span.start)
+
     def tiles(self, rows: Rows, index: Index) -> Iterator[tuple[slice, Entries]]:
-        """The rows `index`, with the places that they have in it."""
+        """The rows `index` as points, in arrays of their own, with their places in it."""
         read = _consecutive if isinstance(index, slice) else _scattered
         done = 0
         for starts, columns, values in read(rows.values, index, self.tile):
@@ -55,7 +107,8 @@ class Crew(NamedTuple):
             points = rows.geometry.transformed(values)
             if rows.scales is not None:
                 points = _scaled(starts, read_only(points), rows.scales[within(index, span)])
-            yield span, Entries(starts, read_only(columns), read_only(points))
+            weights = NO_VALUES if rows.weights is None else rows.weights[within(index, span)]
+            yield span, Entries.around(starts, columns, points, NO_VALUES, weights)
 
 
 def within(index: Index, span: slice) -> Index:
@@ -86,7 +139,7 @@ def _consecutive(csr: Csr, index: slice, room: int) -> Iterator[tuple[np.ndarray
     for span in run.spans(room):
         indptr = run.indptr[span.start : span.stop + 1]
         stretch = slice(indptr[0], indptr[-1])
-        columns = csr.indices[stretch].astype(np.int32, copy=False).view(np.uint32)
+        columns = csr.indices[stretch].astype(np.int32, copy=False)
         yield indptr - indptr[0], columns, csr.values[stretch]
 
 
@@ -111,7 +164,7 @@ def _gather(
         count, total = count + 1, total + length
     starts, columns, points = (
         np.empty(count + 1, np.int64),
-        np.empty(total, np.uint32),
+        np.empty(total, np.int32),
         np.empty(total),
     )
     starts[0] = 0

@@ -2,15 +2,27 @@
 
 from collections.abc import Iterator
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from gpukm.backends.cpu.jobs import part
 from gpukm.backends.cpu.medians import group_by_cluster
-from gpukm.backends.cpu.source import kernel
-from gpukm.backends.cpu.sparse.staging import Crew, Entries, mean_entries
+from gpukm.backends.cpu.source import inlined, kernel
+from gpukm.backends.cpu.sparse.staging import (
+    Crew,
+    Entries,
+    cuts,
+    factor_of,
+    mean_entries,
+    prefetch_row,
+)
 from gpukm.backends.fixed_point import Extent, FixedPoint
 from gpukm.backends.rows import Rows
+
+_FEW_ENTRIES = 2**18
+"""One thread moves these sooner than they can be shared out."""
+_NO_CLUSTERS = np.empty(0, np.int32)
 
 
 def survey(crew: Crew, rows: Rows) -> Extent:
@@ -18,24 +30,24 @@ def survey(crew: Crew, rows: Rows) -> Extent:
         found = np.full((rows.width, 4), np.inf)
         found[:, 3] = 0
         for run in queue:
-            for span, entries in crew.tiles(rows, run):
-                _survey(entries, part(rows.weights, run)[span], found)
+            for _, entries, places in crew.read(rows, run):
+                _survey(entries, places, found)
         return found
 
-    shares = crew.share(work, crew.runs(rows, len(rows)), rows.values.entries)
+    shares = crew.share(work, crew.long_runs(rows, len(rows)), rows.values.entries)
     low, negated_high, tiny, _ = reduce(np.minimum, shares).T
     stored = np.sum([found[:, 3] for found in shares], axis=0)
     return Extent(low, -negated_high, tiny.copy()).with_zeros(stored < len(rows))
 
 
 @kernel
-def _survey(entries: Entries, weights: np.ndarray, found: np.ndarray) -> None:
+def _survey(entries: Entries, places: np.ndarray, found: np.ndarray) -> None:
     """For each column: the least value, negated value and magnitude, and a count of entries."""
-    starts, columns, points = entries
-    for row in range(len(starts) - 1):
-        counts = not len(weights) or weights[row] != 0
+    starts, columns, values, scales, weights = entries
+    for row in places:
+        scale, counts = factor_of(scales, row), factor_of(weights, row) != 0
         for entry in range(starts[row], starts[row + 1]):
-            x, column = points[np.uintp(entry)], columns[np.uintp(entry)]
+            x, column = values[np.uintp(entry)] * scale, np.uintp(columns[np.uintp(entry)])
             negated, size = -x if x == x else -np.inf, abs(x) if counts and x != 0 else np.inf
             found[column, 0] = min(found[column, 0], x)
             found[column, 1] = min(found[column, 1], negated)
@@ -53,45 +65,67 @@ def accumulate(
 ) -> np.ndarray:
     """Threads share out the clusters, so that none needs k × d totals of its own."""
     k, result = len(totals), np.empty(totals.shape, np.int64)
-    moved = np.ones(len(rows), np.int64) if previous is None else (labels != previous).astype("i8")
-    sides = [(1, labels)] if previous is None else [(1, labels), (-1, previous)]
-    groups = [group_by_cluster(side, moved, k) for _, side in sides]
-    count = sum(len(members) for members, _ in groups)
+    moved = np.arange(len(rows)) if previous is None else np.flatnonzero(labels != previous)
 
-    def work(clusters: range) -> None:
-        result[clusters.start : clusters.stop] = totals[clusters.start : clusters.stop]
-        for (sign, side), (members, starts) in zip(sides, groups, strict=True):
-            index = members[starts[clusters.start] : starts[clusters.stop]]
-            for span, entries in crew.tiles(rows, index):
-                moves = part(rows.weights, index[span]), side[index[span]], sign
-                _add_digits(entries, *moves, number_format.factors, number_format.radix, result)
+    def move(index: np.ndarray, *sides: np.ndarray | None) -> None:
+        for span, entries, places in crew.read(rows, index):
+            clusters = (part(side, index[span], _NO_CLUSTERS) for side in sides)
+            _move(entries, places, *clusters, number_format.factors, number_format.radix, result)
 
-    size = max(1, min(crew.tile // totals[0].size, k // crew.threads))
-    jobs = [range(j, min(j + size, k)) for j in range(0, k, size)]
-    crew.each(work, jobs, count * mean_entries(rows) + totals.size // 4)
+    work = len(moved) * mean_entries(rows) + totals.size // 4
+    if work < _FEW_ENTRIES:
+        result[:] = totals
+        move(moved, labels, previous)
+        return result
+    joining, leaving = (
+        None if side is None else group_by_cluster(side[moved], np.ones(len(moved), np.int64), k)
+        for side in (labels, previous)
+    )
+
+    def fill(clusters: slice) -> None:
+        result[clusters] = totals[clusters]
+        for group, sides in (joining, (labels, None)), (leaving, (None, previous)):
+            if group is not None:
+                members, starts = group
+                move(moved[members[starts[clusters.start] : starts[clusters.stop]]], *sides)
+
+    crew.each(fill, cuts(k, min(crew.tile // totals[0].size, k // crew.threads)), work)
     return result
 
 
 @kernel
-def _add_digits(
+def _move(
     entries: Entries,
-    weights: np.ndarray,
-    clusters: np.ndarray,
-    sign: int,
+    places: np.ndarray,
+    joined: np.ndarray,
+    left: np.ndarray,
     factors: np.ndarray,
     radix: float,
     totals: np.ndarray,
 ) -> None:
-    """`FixedPoint.digits`, operation for operation. A zero has none."""
-    (starts, columns, points), (_, limbs, pitch) = entries, totals.shape
-    for row in range(len(clusters)):
-        weight, j = weights[row] if len(weights) else 1.0, np.uintp(clusters[row])
-        # One place past the row's entries stands for the 1 that sums the weights.
-        for entry in range(starts[row], starts[row + 1] + 1):
-            at, stored = np.uintp(entry), entry < starts[row + 1]
-            column = np.uintp(columns[at] if stored else pitch - 1)
-            rest = (points[at] if stored else 1.0) * weight * factors[column]
-            for limb in range(limbs):
-                digit = np.rint(rest)
-                rest = (rest - digit) * radix
-                totals[j, limb, column] += sign * np.int64(digit)
+    """`FixedPoint.digits`, operation for operation. Either list of clusters can be empty."""
+    starts, columns, values, scales, weights = entries
+    for i, row in enumerate(places):
+        prefetch_row(entries, places, i)
+        scale, weight = factor_of(scales, row), factor_of(weights, row)
+        ends = joined[i] if len(joined) else -1, left[i] if len(left) else -1
+        for entry in range(starts[row], starts[row + 1]):
+            x, column = values[np.uintp(entry)] * scale, np.uintp(columns[np.uintp(entry)])
+            _move_digits(x * weight * factors[column], column, ends, radix, totals)
+        _move_digits(weight * factors[-1], np.uintp(len(factors) - 1), ends, radix, totals)
+
+
+@inlined
+def _move_digits(
+    rest: float, column: Any, ends: tuple[int, int], radix: float, totals: np.ndarray
+) -> None:
+    joined, left = ends
+    for limb in range(totals.shape[1]):
+        digit = np.rint(rest)
+        if joined >= 0:
+            totals[joined, limb, column] += np.int64(digit)
+        if left >= 0:
+            totals[left, limb, column] -= np.int64(digit)
+        rest = (rest - digit) * radix
+        if rest == 0:  # Most float32 values fit their first digit.
+            break
