@@ -1,5 +1,6 @@
 """Assigning rows to centres, and the totals of the clusters that result."""
 
+import math
 from dataclasses import dataclass
 from operator import add
 
@@ -191,4 +192,6 @@ def write_nearest(block: Block, centres: Centres, m: int) -> None:
 
 @step(nothing)
 def write_distances(block: Block, centres: Centres, dtype: str) -> None:
-    block.columns["costs"] = centres.distances(block, dtype)
+    block.columns["costs"] = found = centres.distances(block, dtype)
+    if dtype == "float32" and found.max() == math.inf:
+        raise ValueError("Some distances are too large for float32. Pass X as float64.")

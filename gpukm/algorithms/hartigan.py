@@ -32,7 +32,7 @@ from gpukm.records import record
 _FEWEST_BATCHES, _FIRST_BATCHES, _MOST_BATCHES = 2, 3, 48
 _SETTLED = 1e-4
 """A pass that adds less than this share to what the clusters save is the last."""
-_PROMISING = 0.01
+_PROMISING = 0.005
 """The same for a start that is still to be compared with others."""
 _AGREEING, _ALIKE = 3, 0.9995
 

@@ -13,7 +13,7 @@ from gpukm.divergences.linear_form import Frame
 
 T = TypeVar("T")
 
-_FRAME_SAMPLE = 32
+_FRAME_SAMPLE, _LEAST_FRAME_SAMPLE = 32, 4
 _BULKY = {"int8", "rounded", "halves", "features", "jobs", "slack"}
 
 
@@ -133,10 +133,17 @@ class Rows:
         """The frame for scoring these rows. The first centres to be scored help to choose it."""
 
         def build() -> Frame:
-            rows = self.points(slice(None, None, -(-len(self) // _FRAME_SAMPLE)))
-            sample = [rows, centres[:: -(-len(centres) // _FRAME_SAMPLE)]]
+            count = _frame_sample(len(self), self.width, len(centres))
+            rows = self.points(slice(None, None, -(-len(self) // count)))
+            sample = [rows, centres[:: -(-len(centres) // count)]]
             # On the host, since a GPU would take a launch for each of many small steps.
             found = Frame.around(self.geometry, np.concatenate([*map(to_host, sample)]))
             return found.on(namespace(rows))
 
         return (self.shared or self.cache).get("frame", None, build)
+
+
+def _frame_sample(rows: int, width: int, k: int) -> int:
+    """One row of it takes as long as scoring hundreds, so a few wide rows get a smaller sample."""
+    affordable = max(1024 // width, rows // 256, k // 8, _LEAST_FRAME_SAMPLE)
+    return min(affordable, _FRAME_SAMPLE)

@@ -1,8 +1,11 @@
 """Whole fits on awkward rows, and at the ends of the range of numbers."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
+import gpukm
 from tests import references, samples
 from tests.fits import fit
 
@@ -88,3 +91,31 @@ def test_a_row_too_short_to_square_still_has_a_direction(device, length):
     labels, costs = model.nearest(length * np.array([[3.0, 4.0], [4.0, 3.0]]))
     assert labels.ravel().tolist() == [1, 0]
     np.testing.assert_allclose(costs, 0.2)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "scale"),
+    [
+        (partial(gpukm.GeneralizedKMeans, divergence="l1"), 3e38),
+        (gpukm.KMedoids, 3e38),
+        (partial(gpukm.KernelKMeans, kernel="polynomial"), 1e15),
+        (partial(gpukm.TimeSeriesKMeans, kernel_type="softdtw"), 1e20),
+    ],
+)
+def test_distances_beyond_float32_are_refused_with_a_remedy_that_works(device, estimator, scale):
+    X = (np.random.default_rng(0).random((20, 16)) * scale).astype("float32")
+    model = estimator(2, max_iter=1, device=device, random_state=0).fit(X)
+    with pytest.raises(ValueError, match=r"too large for float32\. Pass X as float64"):
+        model.transform(X)
+    assert 4e38 < model.transform(X.astype("float64")).max() < np.inf
+
+
+@pytest.mark.parametrize("name", ["squared_euclidean", "spherical"])
+def test_distances_by_a_large_product_keep_nine_digits_beside_a_centre(numba, name):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(100, 1, (256, 128))
+    X = centres + rng.normal(size=centres.shape) * np.logspace(-4, 0, 256)[:, None]
+    model = fit(centres, centres, "cpu", divergence=name, max_iter=1)
+    X[0] = 0
+    direct = np.concatenate([model.transform(part) for part in np.split(X, 2)])
+    np.testing.assert_allclose(model.transform(X), direct, rtol=2e-9)

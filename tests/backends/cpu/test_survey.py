@@ -1,4 +1,4 @@
-"""The quick survey of float32 rows finds what the reference does."""
+"""The quick survey of plain rows finds what the reference does."""
 
 import numpy as np
 import pytest
@@ -9,11 +9,12 @@ from gpukm.backends.reference import ReferenceBackend
 from gpukm.backends.rows import Rows
 
 
-@pytest.mark.parametrize("d", [1, 3, 16, 29, 100, 768])
+@pytest.mark.parametrize("d", [1, 3, 16, 29, 100, 768, 4096])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("spare", [0, 5])
-def test_every_column_has_its_own_extent(d, spare):
+def test_every_column_has_its_own_extent(d, spare, dtype):
     rng = np.random.default_rng(d)
-    X = rng.normal(np.arange(d), 1, (2**22 // d // 64 * 64 + spare, d)).astype("float32")
+    X = rng.normal(np.arange(d), 1, (2**20 // d // 64 * 64 + spare, d)).astype(dtype)
     for value in 0.0, np.nan, -np.inf, 1e-42:
         X[rng.integers(len(X)), rng.integers(d)] = value
     X[-1, -1] = -77
