@@ -30,9 +30,9 @@ from bench.spark.wide import wide_spark
 SUITES = {
     suite.__name__.rstrip("_"): suite
     for suite in (
-        *(cpu.lloyd, cpu.avx2, cpu.unseen, cpu.default, cpu.float64, cpu.predict, cpu.divergences),
-        *(filter_, accelerated, refine, cpu.data, cpu.sparse, text, inputs, streaming),
-        *(variants, overheads, growth, pairwise, million, series, bottleneck),
+        *(cpu.lloyd, cpu.avx2, cpu.unseen, cpu.default, cpu.float64, cpu.predict, cpu.batches),
+        *(cpu.divergences, filter_, accelerated, refine, cpu.data, cpu.sparse, text, inputs),
+        *(streaming, variants, overheads, growth, pairwise, million, series, bottleneck),
         *(wide, spark, wide_spark),
     )
 }

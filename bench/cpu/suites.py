@@ -58,6 +58,8 @@ _AVX2 = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
 }
 _SHAPES = (Shape(500_000, 3, 64), Shape(200_000, 16, 32), Shape(50_000, 128, 256))
+_EMBEDDINGS = (Shape(20_000, 384, 100), Shape(20_000, 1024, 1000), Shape(20_000, 1536, 16))
+_BATCHES = 1, 32, 1000
 _DIVERGENCE_SHAPES = (Shape(500_000, 16, 32), Shape(50_000, 128, 256))
 _DIVERGENCE_LIMITS = {
     "kl": 1.5,
@@ -156,6 +158,16 @@ def predict(options: Options) -> Iterator[Case]:
     for shape, target in options.targets(dict.fromkeys(_SHAPES, 2.0)).items():
         task = _task("predict", overlapping_clusters(shape), shape.k)
         yield _against([SCIKIT_LEARN], str(shape), task, options.repeats, target)
+
+
+def batches(options: Options) -> Iterator[Case]:
+    """As `predict`, for rows as wide as embeddings: a few at a time, as a service gets them, and
+    all at once. A call of a few rows is mostly the preparation of the centres."""
+    for shape in options.targets(dict.fromkeys(_EMBEDDINGS)):
+        task = _task("predict", overlapping_clusters(shape, options.seed), shape.k)
+        for count in sorted({min(count, shape.n) for count in (*_BATCHES, shape.n)}):
+            name, batch = str(shape._replace(n=count)), replace(task, X=task.X[-count:].copy())
+            yield _against([SCIKIT_LEARN], name, batch, options.repeats, None)
 
 
 def divergences(options: Options) -> Iterator[Case]:
