@@ -40,7 +40,7 @@ class Shared(Centres):
             priced = costs if self.prices is None else costs + self.prices
             use(span, block.backend.softmax(priced, self.beta)[0])
 
-        block.backend.each_cost_tile(self.rows(block), self.points, share)
+        block.backend.each_cost_tile(self.rows(block), self.points_for(block), share)
 
     def shares(self, block: Block, dtype: str) -> Array:
         shares = block.backend.xp.empty((len(block), len(self)), dtype=dtype)
@@ -89,7 +89,7 @@ def automatic_beta(problem: Problem, centres: Centres, key: int) -> float:
 @step(lambda left, right: (left[0] + right[0], left[1] + right[1]))
 def shared_totals(block: Block, centres: Shared, number_format: FixedPoint) -> tuple[Array, float]:
     return block.backend.soft_totals(
-        centres.rows(block), centres.points, centres.beta, number_format, centres.prices
+        centres.rows(block), centres.points_for(block), centres.beta, number_format, centres.prices
     )
 
 

@@ -44,7 +44,7 @@ class Paired(Centres):
             return self.starts.take(parents), pairs.take(parents)
 
         starts, pairs = rows.cache.get("pairs", self.plan, build)
-        return starts + backend.nearer(rows, self.points, pairs)
+        return starts + backend.nearer(rows, self.points_for(block), pairs)
 
     def totals(self, block: Block, number_format: FixedPoint, halt: Array | None) -> Array:
         """Each first half starts with its parent's rows, so only those of the second are read."""

@@ -19,8 +19,8 @@ T = TypeVar("T")
 
 DEVICE_NAMES = re.compile(r"auto|cpu|numpy|cuda(:\d+)?")
 
-BYTES_A_ROW = 64
-"""The most that a fit keeps for each row: labels, weights, scales and costs."""
+_BYTES_A_ROW, _MORE_BYTES_A_SPARSE_ROW = 64, 48
+"""The most that a fit keeps for each row: labels, weights, scales and costs; and bounds."""
 
 _BYTES_A_CENTRE_ENTRY, _LEAST_BYTES_A_CENTRE_ENTRY = 256, 48
 _SMALLEST_WORKSPACE = 2**20
@@ -85,8 +85,12 @@ class Job:
         return _BYTES_A_CENTRE_ENTRY * self.clusters * self.width
 
     @property
+    def state_bytes_a_row(self) -> int:
+        return _BYTES_A_ROW + (0 if self.sparse_bytes is None else _MORE_BYTES_A_SPARSE_ROW)
+
+    @property
     def state_bytes(self) -> int:
-        return BYTES_A_ROW * self.rows + self.centre_bytes
+        return self.state_bytes_a_row * self.rows + self.centre_bytes
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from gpukm.arrays import Array, to_host
 from gpukm.backends.csr import Csr
 from gpukm.backends.rows import Cache
-from gpukm.backends.selection import BYTES_A_ROW, Job, Site
+from gpukm.backends.selection import Job, Site
 from gpukm.data import mapped
 from gpukm.data.block import Block
 from gpukm.data.dataset import OwnDataset
@@ -52,7 +52,7 @@ class Budget:
     def streaming(cls, site: Site, job: Job, spare: int) -> "Budget":
         """A third for the blocks in flight, a half for caches, and the rest for tiles."""
         row_bytes, at_once = job.input_bytes / job.rows, _BLOCKS_AT_ONCE[site.card is not None]
-        rows = int(min(spare / 3 / (at_once * row_bytes + BYTES_A_ROW), job.rows))
+        rows = int(min(spare / 3 / (at_once * row_bytes + job.state_bytes_a_row), job.rows))
         rows = max(1, min(rows, int(_LARGEST_BLOCK / row_bytes)))
         kept, blocks = spare // 2, -(-job.rows // rows)
         light = min(kept, _LIGHT_BYTES_A_ROW * job.rows + blocks * job.centre_bytes // 8)

@@ -151,7 +151,9 @@ class Geometry:
         if not self.spherical:
             return points
         # Centres are of about unit length, so this needs none of the care that `lengths` takes.
-        return over(points, namespace(points).sqrt((points * points).sum(axis=-1)))
+        xp = namespace(points)
+        squares = xp.ascontiguousarray(points * points)  # The layout decides the order of the sum.
+        return over(points, xp.sqrt(squares.sum(axis=-1)))
 
     def stored(self, points: Array, dtype: np.dtype) -> Array:
         """Points in the form in which a model keeps its centres, as a new array."""

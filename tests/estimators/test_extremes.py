@@ -108,14 +108,3 @@ def test_distances_beyond_float32_are_refused_with_a_remedy_that_works(device, e
     with pytest.raises(ValueError, match=r"too large for float32\. Pass X as float64"):
         model.transform(X)
     assert 4e38 < model.transform(X.astype("float64")).max() < np.inf
-
-
-@pytest.mark.parametrize("name", ["squared_euclidean", "spherical"])
-def test_distances_by_a_large_product_keep_nine_digits_beside_a_centre(numba, name):
-    rng = np.random.default_rng(0)
-    centres = rng.normal(100, 1, (256, 128))
-    X = centres + rng.normal(size=centres.shape) * np.logspace(-4, 0, 256)[:, None]
-    model = fit(centres, centres, "cpu", divergence=name, max_iter=1)
-    X[0] = 0
-    direct = np.concatenate([model.transform(part) for part in np.split(X, 2)])
-    np.testing.assert_allclose(model.transform(X), direct, rtol=2e-9)

@@ -268,6 +268,16 @@ def test_no_method_takes_memory_for_dense_rows(numba, parameters):
     assert peak_bytes(use)[1] < 2000 * 40_000 * 8 / 10
 
 
+@pytest.mark.parametrize("limit", [27_000_000, 47_000_000], ids=["streamed", "whole"])
+def test_short_rows_keep_to_the_memory_limit(numba, limit):
+    rng, n = np.random.default_rng(0), 400_000
+    columns, starts = rng.integers(50, size=n, dtype="i4"), np.arange(n + 1, dtype="i4")
+    matrix = sparse.csr_array((rng.random(n) + 1, columns, starts), shape=(n, 50))
+    options = {"divergence": "spherical", "max_iter": 2, "memory_limit": limit}
+    fit(matrix, 2, "cpu", **options)
+    assert peak_bytes(lambda: fit(matrix, 2, "cpu", **options))[1] < limit
+
+
 def test_the_sample_of_a_silhouette_stays_sparse(numba):
     matrix = sparse.random_array((1000, 100_000), density=1e-4, format="csr", rng=0)
     model = fit(matrix, 3, "cpu", divergence="spherical", max_iter=2)

@@ -15,7 +15,7 @@ from gpukm.algorithms.robust import RowCosts
 from gpukm.divergences.geometry import MANHATTAN
 from tests import references, samples
 from tests.family import blobs, grid, worst_miss
-from tests.fits import fit
+from tests.fits import assert_identical, fit
 from tests.hostile import HostileDataset
 
 MODES = ["trim", "noise", "mestimator"]
@@ -202,3 +202,14 @@ def test_views_label_rows_with_extreme_values_by_the_direct_formula(numba, name)
     X *= 10.0 ** (rng.integers(-60, 60, X.shape) * (rng.random(X.shape) < 0.03))
     costs = [model._model.geometry.cost(X, centre) for centre in model.cluster_centers_]
     np.testing.assert_array_equal(model.predict(X), np.argmin(costs, axis=0))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_spherical_view_of_scattered_columns_has_the_same_bits_in_tiles(seed):
+    X = np.random.default_rng(seed).normal(size=(300, 400))
+    options = {
+        "views": [list(range(0, 400, 2)), list(range(1, 400, 2))],
+        "divergences": ["spherical", "squared_euclidean"],
+    }
+    model = partial(MultiViewKMeans, 40, device="numpy", random_state=0, max_iter=2, **options)
+    assert_identical(model().fit(X), model(memory_limit=5_400_000).fit(X))

@@ -21,7 +21,7 @@ def rows_a_period(rows: Rows) -> int:
     """Zero for rows that are not of that kind, or too few to repay it."""
     values = rows.values
     plain = rows.weights is None and rows.scales is None and rows.geometry.transform is None
-    if rows.sparse or not plain or values.size < _FEWEST_VALUES or not in_place(rows):
+    if not (plain and in_place(rows)) or values.size < _FEWEST_VALUES:
         return 0
     lanes = LINE_BYTES // values.itemsize
     count = lanes // math.gcd(rows.width, lanes)

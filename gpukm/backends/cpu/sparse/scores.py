@@ -18,6 +18,7 @@ from gpukm.backends.cpu.sparse.staging import (
     count_entries,
     cuts,
     factor_of,
+    length,
     within,
 )
 from gpukm.backends.cpu.vectors import (
@@ -84,8 +85,7 @@ class Scorer:
         return labels, np.flatnonzero(labels < 0)
 
     def costs(self, index: Index) -> tuple[np.ndarray, np.ndarray]:
-        count = index.stop - index.start if isinstance(index, slice) else len(index)
-        costs, errors = np.empty((2, count, len(self.centres)))
+        costs, errors = np.empty((2, length(index), len(self.centres)))
         self._score(index, np.float64, _bound, costs, errors)
         return costs, errors
 

@@ -91,8 +91,14 @@ class Crew(NamedTuple):
     def read(self, rows: Rows, index: Index, staged: bool = False) -> Iterator[Reading]:
         """The rows `index`: in place if they can be, and are not wanted `staged` in tiles."""
         if in_place(rows) and not staged:
-            places = np.arange(index.start, index.stop) if isinstance(index, slice) else index
-            yield slice(0, len(places)), Entries.of(rows), places
+            entries = Entries.of(rows)
+            for span in cuts(length(index), self.tile):  # Callers keep a few numbers for each row.
+                part = within(index, span)
+                yield (
+                    span,
+                    entries,
+                    np.arange(part.start, part.stop) if isinstance(part, slice) else part,
+                )
             return
         for span, entries in self.tiles(rows, index):
             yield span, entries, np.arange(span.stop - span.start)
@@ -116,6 +122,10 @@ def within(index: Index, span: slice) -> Index:
     if isinstance(index, slice):
         return slice(index.start + span.start, index.start + span.stop)
     return index[span]
+
+
+def length(index: Index) -> int:
+    return int(index.stop - index.start) if isinstance(index, slice) else len(index)
 
 
 def cuts(count: int, size: int) -> list[slice]:
@@ -158,10 +168,10 @@ def _gather(
     """As many of the rows `index` as have `room` entries between them, and at least one."""
     count, total = 0, 0
     while count < min(len(index), max(room, 1)):
-        length = indptr[index[count] + 1] - indptr[index[count]]
-        if count and total + length > room:
+        stored = indptr[index[count] + 1] - indptr[index[count]]
+        if count and total + stored > room:
             break
-        count, total = count + 1, total + length
+        count, total = count + 1, total + stored
     starts, columns, points = (
         np.empty(count + 1, np.int64),
         np.empty(total, np.int32),
@@ -172,12 +182,12 @@ def _gather(
         upcoming = indptr[index[min(i + _ROWS_AHEAD, count - 1)]]
         prefetch_in(indices, upcoming)
         prefetch_in(values, upcoming)
-        first, length = indptr[index[i]], indptr[index[i] + 1] - indptr[index[i]]
+        first, stored = indptr[index[i]], indptr[index[i] + 1] - indptr[index[i]]
         to = starts[i]
-        for entry in range(length):
+        for entry in range(stored):
             columns[np.uintp(to + entry)] = indices[np.uintp(first + entry)]
             points[np.uintp(to + entry)] = values[np.uintp(first + entry)]
-        starts[i + 1] = to + length
+        starts[i + 1] = to + stored
     return starts, columns, points
 
 

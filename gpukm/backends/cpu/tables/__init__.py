@@ -23,7 +23,6 @@ _PANEL_VALUES = 2**15
 """What a job's rows may hold in all, so that they stay in the second-level cache."""
 _LONGEST_LIST = 128
 _LISTED_ROWS = 4096
-_LEAST_PRODUCT_SIDE = 256
 _STAGES = (np.float32, 1, 3), (np.float64, 4, 32)
 """A precision, and the length of a row's shortlist: so many times m, and so many more."""
 
@@ -52,7 +51,7 @@ class NumbaTables(Tables):
     def pairwise(
         self, rows: Rows, centres: np.ndarray, dtype: str, as_distances: bool
     ) -> np.ndarray:
-        if not is_plain(rows) or _repays_a_product(rows, centres):
+        if not is_plain(rows):
             return super().pairwise(rows, centres, dtype, as_distances)
         matrix, k = np.empty((len(rows), len(centres)), dtype), len(centres)
         longest = min(2 * self.tile // k, 4 * _PANEL_VALUES // rows.width)
@@ -154,15 +153,9 @@ class NumbaTables(Tables):
     def _listed_costs(
         self, rows: Rows, centres: np.ndarray, labels: np.ndarray, index: np.ndarray
     ) -> np.ndarray:
-        if len(labels) < len(centres):  # `paired` copies the centres that it is given.
+        if len(labels) < len(centres):  # `paired` may copy the centres that it is given.
             centres, labels = centres[labels], np.arange(len(labels), dtype=np.int32)
         return self.paired(rows, centres, labels, index)
-
-
-def _repays_a_product(rows: Rows, centres: np.ndarray) -> bool:
-    """A product takes one operation a term to the direct formula's two, but needs checking."""
-    large = min(len(rows), len(centres), 2 * rows.width) >= _LEAST_PRODUCT_SIDE
-    return large and rows.geometry.quadratic
 
 
 def _fill(
