@@ -32,8 +32,10 @@ from gpukm.records import record
 _FEWEST_BATCHES, _FIRST_BATCHES, _MOST_BATCHES = 2, 3, 48
 _SETTLED = 1e-4
 """A pass that adds less than this share to what the clusters save is the last."""
-_PROMISING = 0.005
-"""The same for a start that is still to be compared with others."""
+_CALM, _PROMISING = 0.01, 0.003
+"""The same for when few rows still move, and for a start that is to be compared with others."""
+_REACH = 3.0
+"""A start is given up once so many times its last pass's gain would not make it the best."""
 _AGREEING, _ALIKE = 3, 0.9995
 
 
@@ -75,7 +77,7 @@ def best_partition(
     on_pass: Callable[[], object],
     agree: bool = False,
 ) -> "Partition":
-    """Take each start until its gains are small, and then the best one to the end.
+    """Take each start until its gains are small or it cannot win, and then the best one to the end.
 
     A start is a key, with centres whose clusters it has or else None for random ones. With
     `agree`, no more starts are tried once several are as good as the best.
@@ -86,7 +88,7 @@ def best_partition(
             problem.dataset.run(copy_partition, _column(best.undo), "best partition")
             best.undo = False
         latest = Partition.of(problem, k, key, start)
-        latest.improve(passes, max(tol, _PROMISING), on_pass)
+        latest.improve(passes, max(tol, _PROMISING), on_pass, best.saving if best else 0.0)
         if best is None or latest.table.gain > best.table.gain + best.table.tie:
             best = latest
         savings.append(latest.saving)
@@ -139,9 +141,18 @@ class Partition:
             return False
         return self.saving - self.savings[-1] <= max(tol * self.saving, self.table.tie)
 
-    def improve(self, passes: int, tol: float, on_pass: Callable[[], object]) -> None:
-        """Go on until it has settled, or has had `passes` passes in all."""
-        while len(self.savings) < passes and not self.settled(tol):
+    def trails(self, rival: float) -> bool:
+        """Whether its gains have become too small to reach the saving `rival`."""
+        if len(self.savings) < 2 or self.halved:
+            return False
+        gain, earlier = self.saving - self.savings[-1], self.savings[-1] - self.savings[-2]
+        return gain < earlier and self.saving + _REACH * gain < _ALIKE * rival
+
+    def improve(
+        self, passes: int, tol: float, on_pass: Callable[[], object], rival: float = 0.0
+    ) -> None:
+        """Go on until it has settled, trails `rival`, or has had `passes` passes in all."""
+        while len(self.savings) < passes and not (self.settled(tol) or self.trails(rival)):
             self._sweep()
             on_pass()
 
@@ -160,7 +171,7 @@ class Partition:
         self.halved = refused and self.count < _MOST_BATCHES
         if self.halved:
             self.count, self.least_count = 2 * self.count, 2 * self.count
-        elif self.settled(_PROMISING):  # So few rows move that they seldom meet.
+        elif self.settled(_CALM):  # So few rows move that they seldom meet.
             self.count = self.least_count
         before, self.means = self.means, _means(self.table)
         self.movements.append(_movement(before, self.means))

@@ -2,6 +2,7 @@
 
 import importlib
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
+from gpukm import InformationBottleneck
 from gpukm.arrays import on_device, to_host
 from gpukm.backends.csr import Csr
 from gpukm.data.tensors import as_matrix
@@ -195,6 +197,15 @@ def test_work_that_threads_share_gives_the_same_fit(numba, monkeypatch, transfor
     }.items():
         monkeypatch.setattr(f"gpukm.backends.{constant}", value)
     assert_identical(fit(sparse.csr_array(rows), 5, "cpu", **options), expected)
+
+
+def test_threads_that_share_a_batch_of_hartigans_rule_give_the_same_fit(numba, monkeypatch):
+    rows = sparse.csr_array(samples.topics()[0])
+    model = partial(InformationBottleneck, 4, device="cpu", random_state=0)
+    expected = model().fit(rows)
+    monkeypatch.setattr("gpukm.backends.cpu.sparse.staging._WORTH_A_THREAD", 1)
+    monkeypatch.setattr("gpukm.backends.cpu.sparse.staging._LONGEST_RUN", 200)
+    assert_identical(model().fit(rows), expected)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpukm.backends.cpu.elementary import logarithm
 from gpukm.backends.cpu.source import inlined, kernel
-from gpukm.backends.cpu.sparse.staging import Crew, Entries, factor_of, prefetch_row
+from gpukm.backends.cpu.sparse.staging import Crew, Entries, factor_of, mean_entries, prefetch_row
 from gpukm.backends.cpu.vectors import (
     BLOCK,
     PANEL_BYTES,
@@ -44,8 +44,13 @@ def best_clusters(
 ) -> np.ndarray:
     best, terms = np.empty(len(index), np.int32), times_log(table.masses, table.weights)
     clusters = table.cells, table.masses, table.weights, terms, table.tie
-    for span, stored, places in crew.read(rows, index):
-        _choose(stored, places, own[span], *clusters, best[span])
+
+    def choose(run: slice) -> None:
+        for span, entries, places in crew.read(rows, index[run]):
+            _choose(entries, places, own[run][span], *clusters, best[run][span])
+
+    runs = crew.long_runs(rows, len(index), len(table))
+    crew.each(choose, runs, len(index) * mean_entries(rows) * len(table))
     return best
 
 
