@@ -63,10 +63,7 @@ def features(geometry: Geometry, entries: Array) -> Array:
 
 
 def own_terms(geometry: Geometry, entries: Array) -> tuple[Array, Array]:
-    """F(x) - F(0) for each entry, and the size of all that cancels on the way to its term."""
+    """Under a logarithm: F(x) - F(0) for each entry, and the size of all that cancels in it."""
     formula, column = geometry.separable, entries[:, None]
-    if not formula.logarithmic:  # Then D(x, y) = F(x - y), and F has no parts that could cancel.
-        terms = formula.share * formula.terms_at_zero(entries)
-        return terms, terms
     terms, at_zero = formula.generator(column), formula.generator(namespace(entries).zeros(1))
     return terms - at_zero, abs(terms) + (abs(at_zero) + formula.magnitude(column))

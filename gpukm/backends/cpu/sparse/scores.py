@@ -178,7 +178,7 @@ def _sum_rows(starts: np.ndarray, terms: np.ndarray, sizes: np.ndarray, sums: np
 
 @kernel
 def _sum_powers(entries: Entries, places: np.ndarray, manhattan: bool, sums: np.ndarray) -> None:
-    """`_sum_rows` of the own terms that need no logarithm, which are their own sizes."""
+    """Own terms with no logarithm. Then D(x, y) = F(x - y), and F has no parts that cancel."""
     for i, row in enumerate(places):
         total, scale = 0.0, factor_of(entries.scales, row)
         for entry in range(entries.starts[row], entries.starts[row + 1]):

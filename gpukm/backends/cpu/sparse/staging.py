@@ -94,11 +94,8 @@ class Crew(NamedTuple):
             entries = Entries.of(rows)
             for span in cuts(length(index), self.tile):  # Callers keep a few numbers for each row.
                 part = within(index, span)
-                yield (
-                    span,
-                    entries,
-                    np.arange(part.start, part.stop) if isinstance(part, slice) else part,
-                )
+                places = np.arange(part.start, part.stop) if isinstance(part, slice) else part
+                yield span, entries, places
             return
         for span, entries in self.tiles(rows, index):
             yield span, entries, np.arange(span.stop - span.start)
